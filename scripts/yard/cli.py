@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import pkgutil
 import sys
 from collections.abc import Sequence
 from itertools import takewhile
@@ -11,12 +10,12 @@ from typing import Annotated
 import typer
 
 from gpuyard.errors import InvalidSettings, Refusal
-from yard import commands
+from yard import commands, helping
 from yard.printing import print_json, problem_as_json
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(ctx: typer.Context, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
         from importlib.metadata import version
 
         print(f"gpuyard {version('gpuyard')}")
@@ -30,16 +29,19 @@ def _options(
 
 
 def build(arguments: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    """Only the command that `arguments` name is imported."""
+    app = typer.Typer(cls=helping.Root, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="GPU training infrastructure on AWS and GCP, checked before it costs anything.")(_options)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    names = [name for some in commands.BY_AUDIENCE.values() for name in some]
     for name in [name for name in names if name in arguments[:1]] or names:
         own: typer.Typer = importlib.import_module(f"{commands.__name__}.{name}").app
+        for command in own.registered_commands:
+            command.cls = helping.Command
         if len(own.registered_commands) == 1:
             own.registered_commands[0].name = name
             app.add_typer(own)
         else:
-            app.add_typer(own, name=name, no_args_is_help=True)
+            app.add_typer(own, name=name, cls=helping.Group, no_args_is_help=True)
     return app
 
 
@@ -49,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Messages quote the user's text, which an ASCII locale can't encode.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        build(given)(given, prog_name="yard")
+        build(given)(given, prog_name="yard", max_content_width=120)
     except Refusal as refusal:
         if "--json" in takewhile(lambda word: word != "--", given):
             problems = refusal.problems if isinstance(refusal, InvalidSettings) else []

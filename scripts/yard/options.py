@@ -4,8 +4,19 @@ from typing import Annotated
 
 import typer
 
-Env = Annotated[str, typer.Argument(metavar="ENV", help="An environment, such as dev.", show_default=False)]
-Projects = Annotated[list[str] | None, typer.Argument(metavar="[PROJECT]...", help="Default: all.", show_default=False)]
+from yard import completion
+
+Env = Annotated[
+    str, typer.Argument(metavar="ENV", help="An environment, such as dev.", autocompletion=completion.environments)
+]
+AnyEnv = Annotated[
+    str | None,
+    typer.Argument(metavar="[ENV]", help="An environment. Default: all.", autocompletion=completion.environments),
+]
+Projects = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[PROJECT]...", help="Such as network. Default: all.", autocompletion=completion.projects),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout, and nothing else there.")]
 Sandbox = Annotated[bool, typer.Option("--sandbox", help="Use the local stand-in cloud, starting it if need be.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask for confirmation.")]

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from yard import completion
 from yard.options import Env
 
 app = typer.Typer()
@@ -10,9 +11,14 @@ app = typer.Typer()
 @app.command()
 def add(
     env: Env,
-    projects: Annotated[list[str], typer.Argument(metavar="PROJECT...", help="Those that they read come too.")],
+    projects: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PROJECT...", help="Those that they read come too.", autocompletion=completion.new_projects
+        ),
+    ],
     context: Annotated[
-        str | None, typer.Option(help="For k8s-jobs: the kubeconfig context of a cluster of yours.", show_default=False)
+        str | None, typer.Option(metavar="NAME", help="For k8s-jobs: the kubeconfig context of a cluster of yours.")
     ] = None,
 ) -> None:
     """Let more of gpuyard's projects take part in an environment, with no pools, jobs or hosts yet."""

@@ -1,9 +1,7 @@
-from typing import Annotated
-
 import typer
 
 from gpuyard.errors import InvalidSettings, Problem
-from yard.options import AsJson
+from yard.options import AnyEnv, AsJson
 from yard.printing import counted, print_json, problem_as_json
 
 app = typer.Typer()
@@ -11,7 +9,7 @@ app = typer.Typer()
 
 @app.command()
 def check(
-    env: Annotated[str | None, typer.Argument(metavar="[ENV]", help="Default: all.", show_default=False)] = None,
+    env: AnyEnv = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate settings, across projects, environments and personal stacks. Starts no engine and calls no cloud."""

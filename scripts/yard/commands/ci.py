@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard.errors import Refusal
+from yard import completion
 from yard.options import Env
 
 if TYPE_CHECKING:
     from yard.github.workflows import Workflow
 
-app = typer.Typer(help="The steps of the GitHub workflows.")
+app = typer.Typer(help="Run the steps of the GitHub workflows.")
 
 Approvals = Annotated[str, typer.Option("--approve", metavar="'PROJECT/NAME ...'", help="Destructive steps to allow.")]
 
@@ -25,7 +26,10 @@ def _workflow() -> "Workflow":
 
 @app.command()
 def environments(
-    only: Annotated[str, typer.Option(metavar="ENV", help="Default: all.", show_default=False)] = "",
+    only: Annotated[
+        str,
+        typer.Option(metavar="ENV", help="Default: all.", show_default=False, autocompletion=completion.environments),
+    ] = "",
     approvals: Approvals = "",
 ) -> None:
     """Print, as JSON, the environments that this repository deploys, in order."""

@@ -1,9 +1,8 @@
 from dataclasses import asdict
-from typing import Annotated
 
 import typer
 
-from yard.options import AsJson, Sandbox
+from yard.options import AnyEnv, AsJson, Sandbox
 from yard.printing import counted, print_json
 
 app = typer.Typer()
@@ -11,7 +10,7 @@ app = typer.Typer()
 
 @app.command()
 def doctor(
-    env: Annotated[str | None, typer.Argument(metavar="[ENV]", help="Default: all.", show_default=False)] = None,
+    env: AnyEnv = None,
     sandbox: Sandbox = False,
     as_json: AsJson = False,
 ) -> None:

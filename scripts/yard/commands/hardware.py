@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard.errors import Refusal, nearest
+from yard import completion
 from yard.options import AsJson
 from yard.printing import print_json, print_table
 
@@ -23,8 +24,18 @@ def hardware(
         list[str] | None,
         typer.Argument(metavar="[WORD]...", help="Such as g5, h100, efa, arm64 or gp3. Default: types with GPUs."),
     ] = None,
-    env: Annotated[str | None, typer.Option(help="Whose regions and additions count. Default: the first.")] = None,
-    region: Annotated[str | None, typer.Option(help="One region of either cloud, for prices and zones.")] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            "--env",
+            metavar="ENV",
+            help="Whose regions and additions count. Default: the first.",
+            autocompletion=completion.environments,
+        ),
+    ] = None,
+    region: Annotated[
+        str | None, typer.Option("--region", metavar="REGION", help="One region of either cloud, for prices and zones.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Search the catalogue of machine types and prices."""

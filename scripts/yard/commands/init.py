@@ -4,13 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
+from yard import completion
+
 app = typer.Typer()
 
 CLOUDS = ("aws", "gcp")
 
 
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=False)
+def _option(value: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=value, help=text, **more)
 
 
 def _words(given: list[str] | None) -> list[str]:
@@ -21,22 +23,33 @@ def _words(given: list[str] | None) -> list[str]:
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     cloud: Annotated[
-        list[str] | None, _option("aws or gcp. Default: those that other options name, else both.")
+        list[str] | None,
+        _option("aws|gcp", "Default: those that other options name, else both.", autocompletion=lambda: CLOUDS),
     ] = None,
     project: Annotated[
-        list[str] | None, _option("Repeat for more. Those that it reads come too. Default: all.")
+        list[str] | None,
+        _option(
+            "NAME",
+            "Repeat for more. Those that it reads come too. Default: all.",
+            autocompletion=completion.new_projects,
+        ),
     ] = None,
-    env: Annotated[str | None, _option("The environment's name. Default: dev.")] = None,
-    aws_account: Annotated[str | None, _option("The account's 12 digits.")] = None,
-    aws_region: Annotated[str | None, _option("Such as eu-west-1.")] = None,
-    gcp_project: Annotated[str | None, _option("The Google project's id.")] = None,
-    gcp_region: Annotated[str | None, _option("Such as europe-west4.")] = None,
-    prefix: Annotated[str | None, _option("What every name in the clouds starts with. Default: gpuyard.")] = None,
-    repository: Annotated[str | None, _option("The GitHub repository that CI runs in, as OWNER/NAME.")] = None,
+    env: Annotated[str | None, _option("NAME", "The environment's name. Default: dev.")] = None,
+    aws_account: Annotated[str | None, _option("ID", "The account's 12 digits.")] = None,
+    aws_region: Annotated[str | None, _option("REGION", "Such as eu-west-1.")] = None,
+    gcp_project: Annotated[str | None, _option("ID", "The Google project's id.")] = None,
+    gcp_region: Annotated[str | None, _option("REGION", "Such as europe-west4.")] = None,
+    prefix: Annotated[
+        str | None, _option("WORD", "What every name in the clouds starts with. Default: gpuyard.")
+    ] = None,
+    repository: Annotated[str | None, _option("OWNER/NAME", "The GitHub repository that CI runs in.")] = None,
     context: Annotated[
-        str | None, _option("The kubeconfig context of a cluster that you run, for k8s-jobs in place of gke-cluster.")
+        str | None,
+        _option("NAME", "The kubeconfig context of a cluster that you run, for k8s-jobs in place of gke-cluster."),
     ] = None,
-    empty: Annotated[bool, _option("No teams, pools or hosts, so that it costs next to nothing.", "--empty")] = False,
+    empty: Annotated[
+        bool, typer.Option("--empty", help="No teams, pools or hosts, so that it costs next to nothing.")
+    ] = False,
 ) -> None:
     """Write a new repo. With no options it is the whole example, and with any it has one environment of your own."""
     from gpuyard.contracts import CiAccess

@@ -8,6 +8,7 @@ import typer
 
 from gpuyard.errors import Refusal, suggestion
 from gpuyard.units import MINUTE, parse_duration
+from yard import completion
 from yard.options import AsJson, Env, Sandbox, Yes
 from yard.printing import counted, print_json, print_table, remark
 
@@ -25,10 +26,16 @@ class Place(StrEnum):
     KUBERNETES = "kubernetes"
 
 
-On = Annotated[Place | None, typer.Option(case_sensitive=False, help="Ask only this backend.")]
+On = Annotated[Place | None, typer.Option(metavar="|".join(Place), case_sensitive=False, help="Ask only this backend.")]
 RunName = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run's id, a grid's, or a job's name for its latest run.")
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run's id, a grid's, or a job's name for its latest run.", autocompletion=completion.jobs
+    ),
 ]
+Command = Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Replaces the job's own.")]
+Variables = Annotated[list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="Set a variable.")]
+Code = Annotated[Path | None, typer.Option(metavar="DIR", readable=False, help="A folder to run the command in.")]
 
 
 def _places(env: str, on: Place | None, sandbox: bool) -> "Places":
@@ -41,22 +48,22 @@ def _places(env: str, on: Place | None, sandbox: bool) -> "Places":
 @app.command()
 def submit(
     env: Env,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A declared job or task.")],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Replaces its own.")] = None,
-    variables: Annotated[
-        list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable.")
-    ] = None,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A declared job or task.", autocompletion=completion.jobs)
+    ],
+    command: Command = None,
+    variables: Variables = None,
     sweep: Annotated[list[str] | None, typer.Option(metavar="NAME=A,B", help="One run for each combination.")] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Of a sweep or a distributed job.")] = None,
-    gpus: Annotated[int | None, typer.Option(min=0, help="For each worker.")] = None,
-    cpus: Annotated[str | None, typer.Option(help="For each worker, such as 4 or 500m.")] = None,
-    memory: Annotated[str | None, typer.Option(help="For each worker, such as 16Gi.")] = None,
-    timeout: Annotated[str | None, typer.Option(help="For one attempt, such as 90m.")] = None,
-    image: Annotated[str | None, typer.Option(help="On Kubernetes only.")] = None,
-    queue: Annotated[str | None, typer.Option(help="Another queue that the job's team may use.")] = None,
-    code: Annotated[
-        Path | None, typer.Option(metavar="DIR", readable=False, help="A folder to run the command in.")
+    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Of a sweep or a distributed job.")] = None,
+    gpus: Annotated[int | None, typer.Option(metavar="N", min=0, help="For each worker.")] = None,
+    cpus: Annotated[str | None, typer.Option(metavar="N", help="For each worker, such as 4 or 500m.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="For each worker, such as 16Gi.")] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="For one attempt, such as 90m.")] = None,
+    image: Annotated[str | None, typer.Option(metavar="NAME:TAG", help="Another image. On Kubernetes only.")] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Another queue that the job's team may use.")
     ] = None,
+    code: Code = None,
     requirements: Annotated[
         Path | None, typer.Option(metavar="FILE", readable=False, help="With --code: what pip installs first.")
     ] = None,
@@ -102,14 +109,13 @@ def _timing(*names: str, help: str) -> Any:
 @app.command()
 def rehearse(
     env: Env,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A declared job. It needn't be deployed.")],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Replaces its own.")] = None,
-    code: Annotated[
-        Path | None, typer.Option(metavar="DIR", readable=False, help="A folder to run the command in.")
-    ] = None,
-    variables: Annotated[
-        list[str] | None, typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable.")
-    ] = None,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", help="A declared job. It needn't be deployed.", autocompletion=completion.jobs),
+    ],
+    command: Command = None,
+    code: Code = None,
+    variables: Variables = None,
     after: Annotated[int | None, _timing(help="When to take the host. Default: once it has saved, or 2m.")] = None,
     grace: Annotated[int | None, _timing(help="Another length of notice than the backend's.")] = None,
     time_limit: Annotated[int | None, _timing(help="For the whole rehearsal. Default: 10m.")] = None,
@@ -139,8 +145,10 @@ def rehearse(
 @app.command("list")
 def list_runs(
     env: Env,
-    job: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this job's runs.")] = None,
-    team: Annotated[str | None, typer.Option(help="Only this team's.")] = None,
+    job: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Only this job's runs.", autocompletion=completion.jobs)
+    ] = None,
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team's.")] = None,
     active: Annotated[bool, typer.Option("--active", help="Only runs that wait or run.")] = False,
     declared: Annotated[bool, typer.Option("--declared", help="List the jobs that can be submitted.")] = False,
     on: On = None,
@@ -224,7 +232,7 @@ def logs(
     env: Env,
     run: RunName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run is over.")] = False,
-    worker: Annotated[int | None, typer.Option(min=0, help="Only the worker with this index.")] = None,
+    worker: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the worker with this index.")] = None,
     on: On = None,
     sandbox: Sandbox = False,
     as_json: AsJson = False,
@@ -248,7 +256,7 @@ def shell(
     env: Env,
     run: RunName,
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="In place of a shell.")] = None,
-    worker: Annotated[int, typer.Option(min=0, help="The worker's index.")] = 0,
+    worker: Annotated[int, typer.Option(metavar="N", min=0, help="The worker's index.")] = 0,
     port: Annotated[str | None, typer.Option(metavar="[LOCAL:]PORT", help="Forward a port, and open no shell.")] = None,
     on: On = None,
     sandbox: Sandbox = False,

@@ -10,8 +10,7 @@ from typing import Annotated
 import typer
 
 from gpuyard.errors import Refusal
-from gpuyard.limits.batch import SPOT_NOTICE_SECONDS
-from yard.repo import Repo
+from yard.options import AsJson, Env
 from yard_sandbox import control, rehearse, simulated, tools
 from yard_sandbox.folder import Folder
 
@@ -26,6 +25,8 @@ NEED_NO_CLUSTER = ("pulumi", "aws", "yard", "env", "printenv", "true")
 
 
 def _folder() -> Folder:
+    from yard.repo import Repo
+
     return Folder(Repo.find().root)
 
 
@@ -41,7 +42,8 @@ def start(
     if pytorch:
         tools.install("pytorch")
     print(f"The sandbox is {'already ' if was_running else ''}running. Stop it with `yard sandbox stop`.")
-    print(simulated.NOTICE)
+    if not was_running:
+        print(simulated.NOTICE)
 
 
 @app.command()
@@ -57,10 +59,11 @@ def reset(run_pods: RunPods = False) -> None:
     control.stop(folder)
     control.start(folder, run_pods=run_pods)
     print("The sandbox is running, with nothing deployed.")
+    print(simulated.NOTICE)
 
 
 @app.command()
-def status(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
+def status(as_json: AsJson = False) -> None:
     """Say whether the sandbox is running, where it listens and what it simulates."""
     folder = _folder()
     report = control.running(folder) and control.ask(folder, "status")
@@ -84,14 +87,16 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON 
 
 @app.command()
 def reclaim(
-    environment: Annotated[str, typer.Argument(metavar="ENV", help="The environment that the run is in.")],
+    environment: Env,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")],
-    worker: Annotated[int, typer.Option(min=0, help="Whose host to take.")] = 0,
+    worker: Annotated[int, typer.Option(metavar="N", min=0, help="Whose host to take.")] = 0,
     notice: Annotated[
         int | None, typer.Option(min=0, metavar="SECONDS", help="Defaults to 120 on AWS, and to a pod's grace period.")
     ] = None,
 ) -> None:
     """Take a running worker's host away, as a cloud takes back a spot host."""
+    from gpuyard.limits.batch import SPOT_NOTICE_SECONDS
+    from yard.repo import Repo
     from yard_sandbox.kube.eviction import evict
     from yard_sandbox.running import places, reclaiming
 
@@ -105,8 +110,8 @@ def reclaim(
 
 @app.command("exec")
 def execute(
-    environment: Annotated[str, typer.Argument(metavar="ENV", help="The environment to rehearse.")],
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND…", help="Such as: pulumi preview")],
+    environment: Env,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: pulumi preview")],
 ) -> None:
     """Run a command whose Pulumi, AWS and Kubernetes are the sandbox's."""
     needs_cluster = Path(command[0]).name not in NEED_NO_CLUSTER
