@@ -1,4 +1,7 @@
 import json
+import shutil
+from collections.abc import Iterator
+from typing import Any
 
 import typer
 
@@ -7,13 +10,15 @@ from yard.printing import print_json
 
 app = typer.Typer()
 
+WIDEST_NAME = 36
+NARROWEST_VALUE = 20
+
 
 @app.command()
 def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_json: AsJson = False) -> None:
-    """Show what each deployed stack exports. Secrets are masked."""
+    """Show what each deployed stack exports. Secrets are masked, and long values are folded unless you add --json."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from gpuyard.guardrails import GUARDRAILS_OUTPUT
     from yard import checking, selection
     from yard.engine.stacks import Engine
     from yard.repo import Repo
@@ -29,10 +34,33 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
         stacks = [{"project": name, "outputs": values} for name, values in found.items()]
         print_json({"ok": True, "stacks": stacks, "notDeployed": [name for name in names if name not in found]})
         return
-    for name, values in found.items():
-        print(name)
-        for key, value in values.items():
-            if key != GUARDRAILS_OUTPUT:
-                print(f"  {key}: {value if isinstance(value, str) else json.dumps(value)}")
-    if not found:
-        print(f"Nothing is deployed. Run `{target.yard_command('up')}`.")
+    tables = "\n\n".join(table(name, values) for name, values in found.items())
+    print(tables or f"Nothing is deployed. Run `{target.yard_command('up')}`.")
+
+
+def table(project: str, outputs: dict[str, Any]) -> str:
+    """A row for each value within the outputs. A long value goes on in the lines below, and a name is never cut."""
+    from gpuyard.guardrails import GUARDRAILS_OUTPUT
+    from yard.report.terminal import printable
+
+    rows = [row for name, value in outputs.items() if name != GUARDRAILS_OUTPUT for row in _leaves(name, value)]
+    width = min(WIDEST_NAME, max((len(name) for name, _ in rows), default=0))
+    room = max(NARROWEST_VALUE, shutil.get_terminal_size((120, 0)).columns - width - 4)
+    lines = [project]
+    for name, value in rows:
+        parts = [line[at : at + room] for line in value.split("\n") for at in range(0, len(line) or 1, room)]
+        if len(name) > width:
+            parts.insert(0, "")
+        lines += (f"  {'' if index else name:<{width}}  {part}".rstrip() for index, part in enumerate(parts))
+    return printable("\n".join(lines))
+
+
+def _leaves(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            yield from _leaves(f"{name}.{key}", inner)
+    elif isinstance(value, list) and value:
+        for index, inner in enumerate(value):
+            yield from _leaves(f"{name}[{index}]", inner)
+    else:
+        yield name, value if isinstance(value, str) and value else json.dumps(value)
