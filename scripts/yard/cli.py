@@ -1,7 +1,10 @@
 """Finds the commands, and turns refusals into messages and exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 from itertools import takewhile
@@ -45,8 +48,19 @@ def build(arguments: Sequence[str]) -> typer.Typer:
     return app
 
 
+def _start_quickly(arguments: Sequence[str]) -> None:
+    """Most of a short command's time goes into making modules and models, which live until it exits."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # Pydantic would read every installed package's metadata. A user's own program must not inherit the switch.
+    if {"rehearse", "exec"}.isdisjoint(arguments[:2]):
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        _start_quickly(given)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Messages quote the user's text, which an ASCII locale can't encode.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,6 +16,9 @@ from gpuyard.runs import BatchJob, FargateTask
 from yard.aws import Account, code_of, is_denial, refusal
 
 Answer = TypeVar("Answer")
+Item = TypeVar("Item")
+MOST_AT_ONCE = 8
+"""A client keeps ten connections."""
 
 
 class Denied(Refusal):
@@ -23,6 +27,14 @@ class Denied(Refusal):
 
 class Missing(Refusal):
     """There is no such thing, or not yet."""
+
+
+def at_once(ask: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """The answers, in order. The first is asked for alone, since it may have to sign in or find AWS unreachable."""
+    waiting = list(items)
+    first = list(map(ask, waiting[:1]))
+    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+        return [*first, *threads.map(ask, waiting[1:])]
 
 
 class Teams:
@@ -65,20 +77,19 @@ class Teams:
         return None
 
     def _parameters(self) -> list[dict[str, str]]:
-        found, denials = [], 0
-        for team in self.environment.all_teams:
+        def of_team(team: str) -> list[dict[str, str]] | None:
             try:
-                found += self.all(
-                    team, "ssm", "get_parameters_by_path", "Parameters", Path=self.names.path("jobs", team)
-                )
+                return self.all(team, "ssm", "get_parameters_by_path", "Parameters", Path=self.names.path("jobs", team))
             except Denied:
-                denials += 1
-        if denials == len(self.environment.all_teams):
+                return None
+
+        allowed = [each for each in at_once(of_team, self.environment.all_teams) if each is not None]
+        if not allowed:
             raise Denied(
                 f"{self._identity['Arn']} may act for no team in account {self.own.aws.account}. Sign in as another, "
                 "or have it added to a team's `members` in the environment file."
             )
-        return found
+        return [parameter for some in allowed for parameter in some]
 
     @cached_property
     def _identity(self) -> dict[str, str]:

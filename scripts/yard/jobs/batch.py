@@ -15,7 +15,7 @@ from gpuyard.limits import batch
 from gpuyard.runs import CANCEL_REASON, BatchJob, HostShape, Runnable
 from yard.jobs import aws_containers, aws_why, batch_queues, batch_why, shells
 from yard.jobs.aws_logs import Logs, Stream
-from yard.jobs.aws_teams import Denied, Teams
+from yard.jobs.aws_teams import Denied, Teams, at_once
 from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
 from yard.jobs.blocks import Blocks
 from yard.jobs.planning import fit_problems, need_of
@@ -97,8 +97,15 @@ class Batch(aws_containers.OnAws):
         name, start = ("JOB_NAME", prefix) if prefix else ("JOB_DEFINITION", self._teams.names.scope)
         filters = [{"name": name, "values": [f"{start}*"]}]
         others = {batch_queues.cloud_name(self._teams, each): job.team for job in self.jobs() for each in job.queues}
-        for queue, team in (others | {job.queue: job.team for job in self.jobs()}).items():
-            for job in self._teams.all(team, "batch", "list_jobs", "jobSummaryList", jobQueue=queue, filters=filters):
+        teams = others | {job.queue: job.team for job in self.jobs()}
+
+        def listed(queue: str) -> list[Document]:
+            return self._teams.all(
+                teams[queue], "batch", "list_jobs", "jobSummaryList", jobQueue=queue, filters=filters
+            )
+
+        for jobs in at_once(listed, teams):
+            for job in jobs:
                 owner = self._teams.team_of(job.get("jobDefinition", ""))
                 if owner and job["jobName"].startswith(prefix) and not {":", "#"} & set(job["jobId"]):
                     yield _run_of(job, *owner)

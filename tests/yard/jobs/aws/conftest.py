@@ -9,7 +9,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 
 from support.accounts import REGION, Wire, mocked_account
 from support.programs import Yard
-from yard.jobs import aws_logs, showing
+from yard.jobs import aws_logs, aws_teams, showing
 
 IMAGE = "registry.example.com/vision/train:1.4.0"
 MORE_JOBS = {
@@ -50,6 +50,8 @@ def deployed(declared):
     with pytest.MonkeyPatch.context() as monkeypatch, mocked_account(monkeypatch) as session:
         monkeypatch.setattr(aws_logs, "POLL_SECONDS", 0)
         monkeypatch.setattr(showing, "POLL_SECONDS", 0)
+        # The wire takes one call at a time.
+        monkeypatch.setattr(aws_teams, "MOST_AT_ONCE", 1)
         # moto leaves a definition's nodes out of its description.
         describe = JobDefinition.describe
         nodes = lambda each: {"nodeProperties": each.node_properties} if each.node_properties else {}  # noqa: E731
