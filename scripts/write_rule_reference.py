@@ -13,9 +13,18 @@ PAGE = ROOT / "docs/rules.md"
 HEADING = """\
 # Rule reference
 
-This page is generated from the rules. [policies.md](policies.md) says how to run, configure and exempt them. A rule
-marked *stack* looks at several resources, so it runs after all are declared. One that is *mandatory here* is
-advisory for other programs, unless the pack's configuration sets its level or an option.
+This page lists every rule of the policy packs, which check each resource before it is deployed. If a preview names a
+rule, look it up here to see why it exists. [Policies](policies.md) explains how to run the packs, configure a rule, and
+exempt a resource from one. The page is generated from the rules themselves, so don't edit it.
+
+The column *Judges* says which resources a rule checks. The column *Level* says what happens if one breaks the rule:
+
+- **mandatory:** the preview fails, and the stack isn't deployed.
+- **advisory:** you get a warning, and the deploy goes on.
+- **mandatory here:** the rule is mandatory in a gpuyard repo. If you run the pack on another Pulumi program, it is only
+  advisory, unless the pack's configuration sets the rule's level or one of its options.
+
+A rule that is also marked *stack* compares several resources, so it runs only after the program has declared them all.
 """
 
 
