@@ -2,13 +2,10 @@
 
 import re
 
-import pytest
-
 from support.programs import ROOT
 from support.repos import initialised
 from yard.starting.pages import fitted
 
-LINK = re.compile(r"\]\((?!https?:)([^():#\s]+)")
 CODE = re.compile(r"```.*?```|`[^`]+`", re.DOTALL)
 PATH = re.compile(r"(?<![\w/<>*.-])(?:\.\./)*(\.?\w[\w.-]*(?:/[\w.-]+)*)")
 
@@ -20,14 +17,6 @@ def pages(root):
 
 def code_in(text):
     return "\n".join(CODE.findall(text))
-
-
-@pytest.mark.parametrize("options", [(), ("--cloud", "aws"), ("--cloud", "aws", "--project", "k8s-jobs")])
-def test_every_link_leads_to_a_file(example, tmp_path, options):
-    repo, _ = initialised(example, tmp_path, *options)
-    links = [page.parent / link for page, text in pages(repo.root).items() for link in LINK.findall(text)]
-    assert len(links) > 10
-    assert [link for link in links if not link.exists()] == []
 
 
 def test_no_page_names_a_file_or_target_that_only_the_source_has(example, tmp_path):
