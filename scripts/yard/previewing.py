@@ -19,6 +19,8 @@ class Previewer:
     engine: Engine
     checked: Checked
     allowed: Collection[str] = ()
+    guards_a_deploy: bool = True
+    """A preview that is only shown needn't record the state that it saw."""
 
     def with_undeployed_upstream(self, names: Sequence[str]) -> list[str]:
         chosen, projects = set(names), self.checked.projects
@@ -46,7 +48,10 @@ class Previewer:
         engine = self.engine
         if engine.processes.interrupted.is_set():
             return skipped(name, "Interrupted.")
-        deployed = {each: outputs for each, outputs in self.deployed_upstream(name).items() if each not in planned}
+        deployed: Outputs = {}
+        if self.guards_a_deploy or name not in engine.sizes:
+            engine.state(name)  # Before the preview reads it, so that any later write counts as one.
+            deployed = {each: outputs for each, outputs in self.deployed_upstream(name).items() if each not in planned}
         if name not in engine.sizes:
             # Its stand-in lives in a scratch backend, where no reference would find the others.
             planned, deployed = {**deployed, **planned}, {}

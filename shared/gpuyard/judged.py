@@ -1,4 +1,6 @@
-"""How `yard` tells a program which upstream outputs it judged the stack against."""
+"""What `yard` tells a program, through environment variables."""
 
 JUDGED_OUTPUTS = "GPUYARD_JUDGED_OUTPUTS"
 """The variable that names a JSON file of outputs by project. A program only compares them with those that it reads."""
+NO_DEBUG_LOG = "GPUYARD_NO_DEBUG_LOG"
+"""Set when nobody will read debug messages."""

@@ -19,6 +19,7 @@ from gpuyard.costs import Total
 from gpuyard.environment import load_environment
 from gpuyard.errors import InvalidSettings, Refusal
 from gpuyard.fields import SecretText
+from gpuyard.judged import NO_DEBUG_LOG
 from gpuyard.principals import SIGNED_IN
 from gpuyard.project import AnyContract, Context, ProjectSettings
 from gpuyard.references import References
@@ -40,6 +41,9 @@ class Stack(Context, Generic[Settings]):
     @staticmethod
     def current(model: type[Settings]) -> "Stack[Settings]":
         """Refuses whatever `yard check` would refuse of this project, before any resource is declared."""
+        if os.environ.get(NO_DEBUG_LOG):
+            # The SDK sends several for each resource, and waits each time for an engine that drops them.
+            pulumi.log.debug = lambda *_, **__: None
         try:
             own = pulumi.Config("gpuyard")
             root, name = layout.find_root(Path.cwd()), pulumi.get_stack()

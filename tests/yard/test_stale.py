@@ -17,4 +17,5 @@ SCHEDULE = "aws:autoscaling/schedule:Schedule"
 )
 def test_only_an_update_of_a_schedule_that_has_fired_needs_a_refresh(op, start, needed):
     previewed = StackResult("ec2-asg", steps=[Step(op, SCHEDULE, "urn")])
-    assert stale.needs_refresh(previewed, State([{"urn": "urn", "outputs": {"startTime": start}}])) == needed
+    state = State([{"urn": "urn", "outputs": {"startTime": start}}])
+    assert stale.needs_refresh(previewed, lambda: state) == needed

@@ -55,6 +55,6 @@ def _preview(env: str, projects: list[str] | None, changed: str | None, sandbox:
             return Report("preview", env)
         names = [name for name in names if name in affected]
     with Engine.on(Target.of(repo, env, sandbox=sandbox), frozen=True) as engine, engine.working():
-        previewer = Previewer(engine, checking.sound(engine.files.repo, env))
+        previewer = Previewer(engine, checking.sound(engine.files.repo, env), guards_a_deploy=False)
         results = previewer.cascade(previewer.with_undeployed_upstream(names), refresh=refresh)
         return previewer.report("preview", results, since=None if changed is None else git.fork_point(repo, changed))

@@ -2,8 +2,8 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 from gpuyard import layout, settings_file, stack_file
 from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.errors import Refusal
-from gpuyard.judged import JUDGED_OUTPUTS
+from gpuyard.judged import JUDGED_OUTPUTS, NO_DEBUG_LOG
 from gpuyard.policy.bundle import pack_arguments
 from yard.engine import advice, freezing, guard, secrets_key, stale
 from yard.engine.events import Listener
@@ -27,28 +27,34 @@ from yard.target import Target
 
 Outputs = Mapping[str, Mapping[str, Any]]
 """By project."""
+Listing = dict[tuple[str, str], dict[str, Any]]
+"""By project and stack."""
 
 # The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
-QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true"}
+QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true", NO_DEBUG_LOG: "true"}
 OWN_BACKENDS_ORGANISATION = "organization"
 
 
 class Engine:
-    def __init__(self, target: Target, scratch: Path, files: Files | None = None) -> None:
+    def __init__(self, target: Target, scratch: Path) -> None:
         self.target = target
-        self.files = files or Files(target.repo)
+        self.files = Files(target.repo)
         self.processes = Processes()
         self.progress = Progress()
         self._scratch, self._turns = scratch, Turns()
         self._states: dict[str, State] = {}
+        self._early_listing: Future[Listing] | None = None
 
     @classmethod
     @contextmanager
     def on(cls, target: Target, *, frozen: bool = False) -> Iterator["Engine"]:
         """A `frozen` engine runs everything in a copy of the repo as it is now."""
-        with TemporaryDirectory(prefix="yard-") as name:
-            scratch = Path(name).resolve()
-            yield cls(target, scratch, freezing.freeze(target, scratch) if frozen else None)
+        with TemporaryDirectory(prefix="yard-") as name, ThreadPoolExecutor(1) as thread:
+            engine = cls(target, Path(name).resolve())
+            if frozen:
+                engine._early_listing = thread.submit(engine._list)
+                engine.files = freezing.freeze(target, engine._scratch)
+            yield engine
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -56,8 +62,11 @@ class Engine:
             yield
 
     @cached_property
-    def listing(self) -> dict[tuple[str, str], dict[str, Any]]:
-        """The stacks of the organisation that a bare name means, by project and stack."""
+    def listing(self) -> Listing:
+        """The stacks of the organisation that a bare name means."""
+        return self._early_listing.result() if self._early_listing else self._list()
+
+    def _list(self) -> Listing:
         # Outside any project, every name comes with its project's and its organisation's.
         listed = self.must("", "stack", "ls", "--all", "--json", folder=self._scratch)
         if advice.TEMPORARY_ACCOUNT in listed.err:
@@ -91,13 +100,12 @@ class Engine:
 
         The program is given the `planned` upstream outputs, and must find the `deployed` ones as they are said to be.
         """
-        self.state(project)  # Before the preview reads it, so that any later write counts as one.
         variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(JUDGED_OUTPUTS, deployed)
         if project not in self.sizes:
             variables |= self._stand_in_stack(project, self._folder())
         arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
         result = self._operate(project, "preview", arguments, variables)
-        if not refresh and stale.needs_refresh(result, self.state(project)):
+        if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
             return self.preview(project, planned, deployed, refresh=True)
         result.judged_against = {name: dict(outputs) for name, outputs in {**deployed, **planned}.items()}
         return result
@@ -245,17 +253,14 @@ class Engine:
         return [f"--config-file={copied}"]
 
     def _stand_in_stack(self, project: str, folder: Path) -> dict[str, str]:
-        """An empty stack in a scratch backend."""
-        variables = {"PULUMI_BACKEND_URL": folder.as_uri()}
-        if not self._has_key(project):
-            variables["PULUMI_CONFIG_PASSPHRASE"] = "nothing is encrypted with this"
-        manifest = {"name": project, "runtime": "python"}
-        (folder / "Pulumi.yaml").write_text(json.dumps(manifest), encoding="utf-8")
-        if self._has_key(project):
-            shutil.copy(self._stack_file(project), folder)
-        arguments = ["stack", "init", self.target.stack, "--no-select", *self._provider_flag(project)]
-        self.must(project, *arguments, folder=folder, variables=variables)
-        return variables
+        """An empty stack in a scratch backend, written as `stack init` would, which spends a second on a key."""
+        name, stacks = self.target.stack, folder / ".pulumi/stacks" / project
+        stacks.mkdir(parents=True)
+        (folder / ".pulumi/meta.yaml").write_text("version: 1\n", encoding="utf-8")
+        empty = {"version": 3, "checkpoint": {"stack": f"{OWN_BACKENDS_ORGANISATION}/{project}/{name}"}}
+        (stacks / f"{name}.json").write_text(json.dumps(empty), encoding="utf-8")
+        passphrase = {} if self._has_key(project) else {"PULUMI_CONFIG_PASSPHRASE": "nothing is encrypted with this"}
+        return {"PULUMI_BACKEND_URL": folder.as_uri()} | passphrase
 
     def _operate(
         self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None = None

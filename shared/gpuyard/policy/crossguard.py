@@ -37,7 +37,9 @@ def run(directory: str | Path) -> None:
     verdicts: Verdicts = defaultdict(list)
     analyzer = Analyzer([pack], folder.parent.parent, running_stack())
     pulumi_policy.policy._PolicyAnalyzerServicer = _servicer(analyzer, verdicts)  # type: ignore[misc,assignment]
-    PolicyPack(pack.name, _policies(pack, verdicts), description=pack.summary or None)
+    policies = _policies(pack, verdicts)
+    analyzer.prepare()
+    PolicyPack(pack.name, policies, description=pack.summary or None)
 
 
 class _Notice(ResourceValidationPolicy, StackValidationPolicy):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -37,9 +38,16 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
         self._config: dict[str, RuleConfig] = {}
         self._reasons = {rule.name: rule.reason for pack in packs for rule in pack.rules}
         self._reasons.update(NOTICES.items())
+        self._preparing = threading.Thread(target=environment_of, args=(root, running), daemon=True)
+
+    def prepare(self) -> None:
+        """Loads what reads an environment, while the engine starts the other packs and the program."""
+        self._preparing.start()
 
     @cached_property
     def _judge(self) -> Judge:
+        if self._preparing.is_alive():
+            self._preparing.join()
         stack = StackView(self._running.project, environment_of(self._root, self._running))
         return Judge(self._packs, stack, self._config)
 
@@ -156,5 +164,6 @@ def serve(*directories: str | Path) -> None:
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)
+    analyzer.prepare()
     with contextlib.suppress(KeyboardInterrupt):
         server.wait_for_termination()
