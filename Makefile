@@ -6,6 +6,8 @@ ENV ?= dev
 FLAGS ?=
 # The code of each project and pack stands alone, and each has a __main__.
 PROGRAMS := $(wildcard projects/*/) $(wildcard policies/*/)
+# In the order of their names, so that the long files of end_to_end start first and the short ones fill the gaps.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras pyproject.toml
 
 .PHONY: help install demo test test-fast lint lock reference bench preview up destroy
@@ -29,10 +31,10 @@ demo: install ## Show what gpuyard does and stops, in a sandbox with no cloud ac
 
 test: install ## Run every test, those in the sandbox too
 	$(BIN)/python -m yard_sandbox.tools pulumi providers kubernetes linters pytorch >/dev/null
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FLAGS)
+	$(PYTEST) $(FLAGS)
 
-test-fast: install ## Run the tests that need only Pulumi's mocks
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(FLAGS)
+test-fast: install ## Run the quick tests, which need only Pulumi's mocks
+	$(PYTEST) -m "not slow" $(FLAGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

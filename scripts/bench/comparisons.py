@@ -16,7 +16,8 @@ from yard_sandbox import rehearse
 
 YARD = Path(sys.executable).with_name("yard")
 LEAF = "ec2-asg"
-MOST_MEGABYTES = 4000
+ONE_CALL = "import boto3; boto3.client('batch').describe_job_queues()"
+MOST_MEGABYTES = 2500
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Bench:
     def rows(self, only: Collection[str] = ()) -> Iterator[Row]:
         """`only` names the measures to take. Without any, all are."""
         undeployed = (self.rehearsals, self.sdks)
-        every = (self.previews, self.memory, self.code, self.usage, *undeployed, self.deploys, self.growth)
+        every = (self.previews, self.memory, self.jobs, self.code, self.usage, *undeployed, self.deploys, self.growth)
         if unknown := set(only) - (names := {measure.__name__ for measure in every}):
             raise SystemExit(f"There is no measure {min(unknown)}. Choose from: {', '.join(sorted(names))}.")
         measures = [measure for measure in every if not only or measure.__name__ in only]
@@ -69,7 +70,7 @@ class Bench:
 
     def previews(self) -> Iterator[Row]:
         empty = partial(run, folder=self.root / "empty-program", variables=self.variables)
-        empty(["pulumi", "stack", "init", "dev-sandbox"])
+        empty(["pulumi", "stack", "init", "empty"])
         empty(["pulumi", "up", "--yes", "--skip-preview"])
         timed: dict[str, Callable[[], object]] = {
             "loop": lambda: self.stock("preview"),
@@ -82,11 +83,11 @@ class Bench:
         }
         got = alternating(self.rounds, "s", **{name: partial(seconds, work) for name, work in timed.items()})
         loop, nothing = "a loop of stock `pulumi preview`", "an empty program and pack"
-        yield Row("`yard preview dev`", got["all"], loop, got["loop"], 0.55)
+        yield Row("`yard preview dev`", got["all"], loop, got["loop"], 0.33)
         yield Row(f"`yard preview --changed`, {LEAF} edited", got["changed"], loop, got["loop"], 0.2)
-        yield Row(f"`yard preview dev {LEAF}`", got["one"], nothing, got["empty"], 2)
+        yield Row(f"`yard preview dev {LEAF}`", got["one"], nothing, got["empty"], 1.7)
         yield Row(f"stock `pulumi preview` of {LEAF}, all packs", got["stock"], nothing, got["empty"], 2)
-        yield Row("`yard check dev`", got["check"], loop, got["loop"], 0.02)
+        yield Row("`yard check dev`", got["check"], loop, got["loop"], 0.015)
 
     def _preview_an_edit(self) -> None:
         path = self.root / f"projects/{LEAF}/Pulumi.dev.yaml"
@@ -105,6 +106,20 @@ class Bench:
         yield Row(
             "peak memory of `yard preview dev` and the sandbox", peak, "the limit", Figure([MOST_MEGABYTES], "MB"), 1
         )
+
+    def jobs(self) -> Iterator[Row]:
+        on_batch = ("--on", "batch", "--sandbox")
+        self.yard("job", "submit", "dev", "train", *on_batch)
+        timed: dict[str, Callable[[], object]] = {
+            "boto3": lambda: run([sys.executable, "-c", ONE_CALL], self.root, self.variables),
+            "list": lambda: self.yard("job", "list", "dev", *on_batch),
+            "submit": lambda: self.yard("job", "submit", "dev", "train", "--dry-run", *on_batch),
+        }
+        # They are short, so more rounds cost little and the noise is greater.
+        got = alternating(3 * self.rounds, "s", **{name: partial(seconds, work) for name, work in timed.items()})
+        one_call = "a Python that makes one boto3 call"
+        yield Row("`yard job list` on AWS", got["list"], one_call, got["boto3"], 2)
+        yield Row("`yard job submit --dry-run` on AWS", got["submit"], one_call, got["boto3"], 2)
 
     def code(self) -> Iterator[Row]:
         got = submitting.figures(self.yard, self.rounds)
@@ -135,7 +150,7 @@ class Bench:
             loop=lambda: from_nothing(lambda: self.stock("up", "--yes")),
             yard=lambda: from_nothing(lambda: self.yard("up", "dev", "--sandbox", "--yes")),
         )
-        yield Row("`yard up dev` from nothing", got["yard"], "a loop of stock `pulumi up`", got["loop"], 0.6)
+        yield Row("`yard up dev` from nothing", got["yard"], "a loop of stock `pulumi up`", got["loop"], 0.55)
 
     def growth(self) -> Iterator[Row]:
         for size in ("usual", "tenfold"):

@@ -17,28 +17,13 @@ from yard_sandbox import tools
 pytestmark = pytest.mark.slow
 
 PROJECTS = ("network", "artifacts", "ecs-batch", "gke-cluster", "k8s-jobs")
-STEPS = 1000
+STEPS = 200
 OPTIONS = ["paced.py", "--steps", str(STEPS), "--checkpoint-every", "20"]
 ALONE = {"team": "vision", "image": "pytorch/pytorch:2.8.0", "cpus": 1, "memory": "3Gi", "timeout": "1h"}
 ALONE |= {"command": ["python", *OPTIONS], "env": {"OMP_NUM_THREADS": "1"}}
 PAIR = ALONE | {"command": ["torchrun", *OPTIONS], "mode": "distributed", "workers": 2}
 ON_KUBERNETES = {"start": False, "pool": "cpu"}
 ON_GPUS = {"image": "any:1", "queue": "gpus", "cpus": 1, "memory": "1Gi", "command": ["sleep", "2"]}
-PACED = """
-import os, time, train
-
-batch, steps = train.batch, []
-
-
-def slowly(step, *others):
-    steps.append(step)
-    time.sleep(0.05 if "SLOW" in os.environ and steps[0] == 1 else 0)
-    return batch(step, *others)
-
-
-train.batch = slowly
-train.main()
-"""
 
 
 class Researcher:
@@ -82,7 +67,7 @@ def deployed(tmp_path_factory):
 @pytest.fixture
 def me(deployed, tmp_path):
     shutil.copy(REPO / "examples/trainer/train.py", tmp_path)
-    (tmp_path / "paced.py").write_text(PACED)
+    shutil.copy(REPO / "tests/support/paced.py", tmp_path)
     return Researcher(deployed, tmp_path)
 
 

@@ -239,6 +239,7 @@ def scratch(tmp_path_factory):
     return Yard(tmp_path_factory.mktemp("junk") / "repo")
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(some.data())
 def test_no_value_crashes_check(scratch, data):

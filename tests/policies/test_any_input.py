@@ -6,6 +6,7 @@ import pstats
 import re
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +17,8 @@ from gpuyard.policy.testing import judged
 from gpuyard.policy.values import UNKNOWN, Secret
 from support.policies import Declared, Ref, findings, only, reports
 from support.rule_cases import CASES
+
+pytestmark = pytest.mark.slow
 
 
 def listed(case):

@@ -14,6 +14,8 @@ from gpuyard.policy.values import UNKNOWN
 from support.policies import declare, reports
 from support.programs import Yard
 
+pytestmark = pytest.mark.slow
+
 one_of = some.sampled_from
 NAMES = one_of(["a", "sg", "sg-trainers", "default", "alerts", "google-research", "n" * 100])
 HOSTS = {

@@ -14,6 +14,7 @@ from pathlib import Path
 import pulumi
 import yaml
 from pulumi.runtime import rpc, settings
+from pulumi.runtime.proto import source_pb2
 from pulumi.runtime.stack import wait_for_rpcs
 from pulumi.runtime.sync_await import _sync_await
 
@@ -25,6 +26,8 @@ from yard.repo import Repo
 ROOT = Path(__file__).resolve().parents[2]
 UPSTREAM_OUTPUTS = {}
 ROOT_TYPE = "pulumi:pulumi:Stack"
+# The SDK records where each resource was declared, which under pytest's deep stack is a quarter of a program's time.
+pulumi.runtime.resource._get_stack_trace = source_pb2.StackTrace
 
 
 @dataclass

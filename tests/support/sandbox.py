@@ -19,7 +19,7 @@ from yard_sandbox.folder import Folder
 REPO = Path(__file__).parents[2]
 YARD = Path(sys.executable).with_name("yard")
 LONGEST_COMMAND_SECONDS = 900
-NOT_COPIED = shutil.ignore_patterns("__pycache__", "Pulumi.*-sandbox.yaml")
+NOT_COPIED = shutil.ignore_patterns("Pulumi.*-sandbox.yaml")
 
 
 class Copy:

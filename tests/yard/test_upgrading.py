@@ -19,6 +19,8 @@ OWN_RULE = '''"""Our volumes."""
 from gpuyard.policy.resources import resources
 from gpuyard.policy.rules import rule
 
+pytestmark = pytest.mark.slow
+
 
 @rule(resources("aws.ebs.Volume"))
 def our_volumes_are_small(volume):

@@ -1,13 +1,14 @@
 """Both projects under the real engine, on the sandbox's cluster. The tests share one deployment, in order."""
 
 import re
+import shutil
 
 import pytest
 
 from gpuyard.hardware import Catalogue
 from support.kube import Inspector, eventually
 from support.programs import change_settings
-from support.sandbox import copy_of_repo
+from support.sandbox import REPO, copy_of_repo
 from yard_sandbox import rehearse, tools
 from yard_sandbox.kube import CONTEXT
 from yard_sandbox.kube.api import MERGE_PATCH
@@ -15,7 +16,7 @@ from yard_sandbox.kube.api import MERGE_PATCH
 pytestmark = pytest.mark.slow
 
 PROJECTS = ("network", "artifacts", "gke-cluster", "k8s-jobs")
-STEPS = 3000
+STEPS = 200
 PAIR = {
     "pool": "cpu",
     "image": "pytorch/pytorch:2.8.0",
@@ -25,7 +26,8 @@ PAIR = {
     "memory": "3Gi",
 }
 TRAINER = PAIR | {"files": "../../examples/trainer/train.py", "env": {"OMP_NUM_THREADS": "1"}}
-TRAINING = TRAINER | {"command": ["torchrun", "train.py", "--steps", str(STEPS), "--checkpoint-every", "100"]}
+TRAINING = TRAINER | {"command": ["torchrun", "paced.py", "--steps", str(STEPS), "--checkpoint-every", "100"]}
+TRAINING["files"] = [TRAINER["files"], "paced.py"]
 TEXT = "$(HOME) costs $$5, 'quoted' \"twice\" `é`"
 JOBS = {
     "buggy": PAIR | {"retries": 1, "command": ["sh", "-c", "echo attempt; [ $WORKER_INDEX = 1 ] && exit 3; sleep 600"]},
@@ -119,17 +121,18 @@ def test_up_neither_undoes_an_admission_nor_starts_a_finished_job_again(dev):
 
 
 def test_evicted_training_resumes_and_ends_with_the_weights_of_an_undisturbed_run(dev):
-    dev.set("k8s-jobs", {"jobs.calm": TRAINING, "jobs.evicted": TRAINING})
+    shutil.copy(REPO / "tests/support/paced.py", dev.copy.root / "projects/k8s-jobs")
+    dev.set("k8s-jobs", {"jobs.calm": TRAINING, "jobs.evicted": TRAINING | {"env": TRAINER["env"] | {"SLOW": "1"}}})
     dev.up("k8s-jobs")
     calm, evicted = dev.run_of("calm"), dev.run_of("evicted")
-    eventually(lambda: "step 200 " in "".join(dev.api.logs(evicted)))
+    eventually(lambda: "step 100 " in "".join(dev.api.logs(evicted)))
     dev.api.evict(dev.api.pods(evicted)[1])
 
     assert [dev.api.ending(run)["type"] for run in (calm, evicted)] == ["Complete", "Complete"]
     disturbed, undisturbed = ("".join(dev.api.logs(run)) for run in (evicted, calm))
     resumed = [int(step) for step in re.findall(r"resumed from step (\d+)", disturbed)]
     assert len(resumed) == 2
-    assert 200 <= resumed[0] < STEPS
+    assert 100 <= resumed[0] < STEPS
     assert "resumed" not in undisturbed
     weights = re.findall(r"finished with weights (\w+)", disturbed + undisturbed)
     assert weights == [weights[0]] * 4

@@ -11,6 +11,8 @@ from support.programs import Yard
 from yard import checking, gate
 from yard.repo import Repo
 
+pytestmark = pytest.mark.slow
+
 SEEDS, EDITS_AT_ONCE = 16, 6
 PROJECTS = ("network", "artifacts", "ebs-storage", "ecs-batch", "ec2-asg", "file-systems")
 VOLUME = {"size": "500Gi", "zone": "us-west-2a", "snapshots": {"every": "24h", "keep": 7}}
