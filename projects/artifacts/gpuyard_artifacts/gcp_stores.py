@@ -3,14 +3,12 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis, google_data
+from gpuyard import google_apis, google_data, google_keys
 from gpuyard.components import Component
 from gpuyard.contracts import GcpArtifacts
 from gpuyard.stack import Stack
 from gpuyard.units import DAY
 from gpuyard_artifacts.settings import UNDO_DAYS, UNTAGGED_IMAGE_DAYS, Settings
-
-ROTATION_DAYS = 90
 
 
 class GoogleStores(Component):
@@ -47,16 +45,7 @@ class GoogleStores(Component):
 
     def _declare_key(self, stack: Stack[Settings]) -> None:
         apis = google_apis.enable(stack, "cloudkms", "storage", "artifactregistry", "containerscanning")
-        # A ring can never be deleted, so one made after a destroy needs the new name that Pulumi gives it.
-        ring = gcp.kms.KeyRing("artifacts", location=stack.gcp.region, opts=stack.on_gcp(depends_on=apis))
-        self.key = gcp.kms.CryptoKey(
-            "gcp-key",
-            name="artifacts",
-            key_ring=ring.id,
-            rotation_period=f"{ROTATION_DAYS * DAY}s",
-            labels=stack.labels(),
-            opts=stack.on_gcp(holds_data=True),
-        )
+        self.key = google_keys.key(stack, "gcp-key", "artifacts", ring="artifacts", apis=apis)
         # Both calls also make the service's agent, which a new project lacks.
         storage = gcp.storage.get_project_service_account_output(
             project=apis[1].project, opts=pulumi.InvokeOptions(provider=stack.gcp_provider)

@@ -3,15 +3,12 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis
+from gpuyard import google_apis, google_keys
 from gpuyard.components import Component
 from gpuyard.contracts import CiAccess
 from gpuyard.stack import Stack
-from gpuyard.units import DAY
 from gpuyard_ci_access.gcp_accounts import GoogleAccounts
 from gpuyard_ci_access.settings import DEPLOY, PREVIEW, STATE_HISTORY_DAYS, Settings
-
-ROTATION_DAYS = 90
 
 
 class GoogleState(Component):
@@ -28,16 +25,7 @@ class GoogleState(Component):
         super().__init__(stack, name, opts)
         stack = self.stack
         apis = google_apis.enable(stack, "cloudkms", "storage")
-        # A ring can never be deleted, so one made after a destroy needs the new name that Pulumi gives it.
-        ring = gcp.kms.KeyRing("state", location=stack.gcp.region, opts=stack.on_gcp(depends_on=apis))
-        self.key = key = gcp.kms.CryptoKey(
-            "gcp-secrets",
-            name="secrets",
-            key_ring=ring.id,
-            rotation_period=f"{ROTATION_DAYS * DAY}s",
-            labels=stack.labels(),
-            opts=stack.on_gcp(holds_data=True),
-        )
+        self.key = key = google_keys.key(stack, "gcp-secrets", "secrets", ring="state", apis=apis)
         self.bucket = bucket = gcp.storage.Bucket(
             "gcp-state",
             name=access.state_bucket,

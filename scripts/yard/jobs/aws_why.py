@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuyard.launcher import common as launcher
 from gpuyard.runs import CANCEL_REASON
-from yard.jobs.backend import BAD_HOST, IDLE, NEVER_GATHERED, Cause, Explanation
+from yard.jobs.backend import BAD_HOST, IDLE, NEVER_GATHERED, Cause, Explanation, State
 
 LOOK_AT_LOGS = "`yard job logs` shows its output."
 
@@ -26,6 +26,11 @@ QUOTA = Explanation(
 )
 TIMED_OUT = Explanation(Cause.TIMED_OUT, "It ran past its timeout.", "Submit it with a longer --timeout.")
 CANCELLED = Explanation(Cause.CANCELLED, "It was cancelled.")
+UNTROUBLED = {
+    State.CANCELLED: CANCELLED,
+    State.RUNNING: Explanation(Cause.NONE, "It is running."),
+    State.SUCCEEDED: Explanation(Cause.NONE, "It succeeded."),
+}
 PREEMPTED = Explanation(
     Cause.PREEMPTED,
     "AWS took its host away, and it has no attempt left.",

@@ -167,12 +167,8 @@ class Batch(aws_containers.OnAws):
                 return batch_why.waiting(self._teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
             case State.FAILED:
                 return batch_why.failed(job, self._workers(run, job))
-            case State.CANCELLED:
-                return aws_why.CANCELLED
-            case State.RUNNING:
-                return Explanation(Cause.NONE, "It is running.")
-            case _:
-                return Explanation(Cause.NONE, "It succeeded.")
+            case other:
+                return aws_why.UNTROUBLED[other]
 
     @cached_property
     def _jobs(self) -> dict[str, BatchJob]:

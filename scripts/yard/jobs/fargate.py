@@ -117,12 +117,8 @@ class Fargate(aws_containers.OnAws):
                 reasons = (each.get("reason") for each in task.get("containers", ()))
                 words = aws_why.joined(task.get("stopCode"), task.get("stoppedReason"), *reasons)
                 return aws_why.ended(words, now.exit_code)
-            case State.CANCELLED:
-                return aws_why.CANCELLED
-            case State.RUNNING:
-                return Explanation(Cause.NONE, "It is running.")
-            case _:
-                return Explanation(Cause.NONE, "It succeeded.")
+            case other:
+                return aws_why.UNTROUBLED[other]
 
     def _task(self, job: Runnable) -> FargateTask:
         return next(task for task in self.jobs() if task.name == job.name)

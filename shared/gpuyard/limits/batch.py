@@ -75,6 +75,7 @@ def fits(need: Need, host: Host) -> bool:
 
 
 def workers_per_host(need: Need, host: Host) -> int:
+    """Public since 0.1.0, and kept for programs written against it."""
     pairs = ((host.vcpus, need.vcpus), (host.usable_memory_mib, need.memory_mib), (host.gpus, need.gpus))
     return min((int(offered // wanted) for offered, wanted in pairs if wanted > 0), default=1)
 

@@ -1,7 +1,6 @@
 """What EFS, FSx for Lustre and Filestore accept, and what they cost when idle."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -21,8 +20,6 @@ LUSTRE_THROUGHPUTS = {
 LUSTRE_ON_FARGATE = "Fargate can't mount Lustre, which needs a client on the host. Use an EC2 pool, or EFS."
 LUSTRE_BACKUP_WITH_SOURCE = "FSx makes no backups of a file system that is linked to a bucket."
 LONGEST_LUSTRE_BACKUP_DAYS = 90
-FILESTORE_SHARE_NAME = re.compile(r"[a-z][a-z0-9_]{0,15}")
-"""What every tier accepts."""
 FILESTORE_ALIASES = {"STANDARD": "BASIC_HDD", "PREMIUM": "BASIC_SSD"}
 REGIONAL_FILESTORE_TIERS = ("REGIONAL", "ENTERPRISE")
 
