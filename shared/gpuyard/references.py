@@ -34,7 +34,7 @@ class References:
                 f"Export it through pulumi.Output.unsecret, and deploy {project} again."
             )
         try:
-            found = contract.model_validate(outputs)
+            found = contract.model_validate(_in_key_order(outputs))
         except ValidationError as failure:
             faults = "; ".join(
                 ".".join(map(str, error["loc"]))
@@ -95,6 +95,13 @@ def _is_as_judged(found: Contract) -> bool:
         return judged is None or type(found).model_validate(judged) == found
     except ValidationError:
         return False
+
+
+def _in_key_order(value: Any) -> Any:
+    """The engine and `yard` hand maps over in different orders, and a list made from one would seem to change."""
+    if isinstance(value, dict):
+        return {key: _in_key_order(value[key]) for key in sorted(value)}
+    return [_in_key_order(item) for item in value] if isinstance(value, list) else value
 
 
 def _with_unknowns(value: Any) -> Any:

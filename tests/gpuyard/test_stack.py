@@ -42,6 +42,21 @@ def test_planned_outputs_count_only_in_a_preview(example, upstream, tmp_path, mo
     assert example.program("ebs-storage", upstream=upstream, preview=preview).one("SecurityGroup")["vpcId"] == vpc
 
 
+def test_planned_outputs_declare_the_same_as_deployed_ones_whatever_the_order_of_their_keys(
+    example, tmp_path, monkeypatch
+):
+    def declared():
+        return {each.urn: each.inputs for each in example.program("k8s-jobs", upstream=outputs, preview=True).resources}
+
+    outputs = {"gke-cluster": example.program("gke-cluster").outputs}
+    deployed = declared()
+    backwards = json.loads(json.dumps(outputs), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    monkeypatch.setenv(PLANNED_OUTPUTS, str(planned := tmp_path / "planned.json"))
+    for order in (outputs, backwards):
+        planned.write_text(json.dumps(order))
+        assert declared() == deployed
+
+
 def test_contract_refuses_a_secret(example, upstream, tmp_path, monkeypatch):
     (planned := tmp_path / "planned.json").write_text(
         json.dumps({"network": upstream["network"] | {"vpc_id": "[secret]"}})

@@ -24,7 +24,7 @@ GKE = "gke-cluster"
 
 
 class Settings(ProjectSettings):
-    reads = (KubernetesCluster.of(GKE), FileSystems)
+    reads = (KubernetesCluster.of(GKE), FileSystems, GcpArtifacts)
     exports = (Jobs,)
 
     context: Text | None = None
