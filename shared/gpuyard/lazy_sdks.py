@@ -17,12 +17,15 @@ from types import ModuleType
 from typing import Any
 
 SERVICE = re.compile(r"pulumi_(aws|gcp)\.[a-z][a-z0-9_]*")
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def install() -> None:
     """Affects only an SDK that hasn't been imported yet."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
+        # The SDKs make thousands of classes and none is garbage, so the collector needn't look so often.
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -51,24 +54,12 @@ class _Loader(SourceFileLoader):
             if name.startswith("__") and name != "__all__":
                 raise AttributeError(name)
             if name in files.values() and not name.startswith("get_"):
-                return _imported(f"{self.name}.{name}")
+                return importlib.import_module(f"{self.name}.{name}")
             if owner := files.get(re.sub(r"(Args|_output)$", "", name).replace("_", "").lower(), files.get("inputs")):
-                module = _imported(f"{self.name}.{owner}")
+                module = importlib.import_module(f"{self.name}.{owner}")
                 vars(package).update({each: getattr(module, each) for each in getattr(module, "__all__", ())})
             if name not in vars(package) and vars(package).pop("__getattr__", None):
                 SourceFileLoader.exec_module(self, package)
             return getattr(package, name)
 
         vars(package)["__getattr__"] = find
-
-
-def _imported(name: str) -> ModuleType:
-    """Thousands of classes are made here and none is garbage, so the collector is kept from looking at them."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        return importlib.import_module(name)
-    finally:
-        gc.freeze()
-        if was_on:
-            gc.enable()

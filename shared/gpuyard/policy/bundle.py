@@ -16,10 +16,11 @@ from gpuyard.policy.scaffold import TEMPLATE
 
 STANDARD_ENTRY_POINT = (TEMPLATE / "__main__.py").read_text(encoding="utf-8")
 SHARED_ENTRY_POINT = """\
-import json
+import gc, json
 from pathlib import Path
+gc.set_threshold(200_000)
 from gpuyard.policy.server import serve
-serve(*json.loads(Path(__file__).with_name("packs.json").read_bytes()))
+serve(*json.loads(Path(__file__).with_name("packs.json").read_bytes()), vetted=True)
 """
 Config = dict[str, dict[str, Any]]
 

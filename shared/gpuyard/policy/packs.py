@@ -53,8 +53,8 @@ def is_ours(directory: Path) -> bool:
     return rules_package(directory).is_dir() and entry.is_file() and b"gpuyard.policy" in entry.read_bytes()
 
 
-def load_pack(directory: Path) -> Pack:
-    """Refuses a pack in which a rule could never fire."""
+def load_pack(directory: Path, *, vetted: bool = False) -> Pack:
+    """Refuses a pack in which a rule could never fire, unless these same files are `vetted` already."""
     directory = directory.resolve()
     if (directory / DECLARATION).is_file():
         name, packages = _declared(directory)
@@ -65,7 +65,7 @@ def load_pack(directory: Path) -> Pack:
     with _importing:
         modules = {package: _modules(package, directory) for package in packages}
     topics = tuple(_topics([module for found in modules.values() for module in found]))
-    for package in modules.keys() - tested:
+    for package in () if vetted else modules.keys() - tested:
         from gpuyard.policy.silence import refuse_silent_rules
 
         refuse_silent_rules(modules[package])

@@ -150,11 +150,11 @@ def running_stack() -> RunningStack:
     )
 
 
-def serve(*directories: str | Path) -> None:
+def serve(*directories: str | Path, vetted: bool = False) -> None:
     """Serve the packs in these folders of one repo, until the engine ends the process."""
     folders = [Path(directory).resolve() for directory in directories]
     try:
-        packs = [load_pack(folder) for folder in folders]
+        packs = [load_pack(folder, vetted=vetted) for folder in folders]
     except Refusal as refusal:
         sys.exit(str(refusal))
     analyzer = Analyzer(packs, folders[0].parent.parent, running_stack())
