@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuyard.environment import Gcp
 from gpuyard.jobs import Mode
+from gpuyard.launcher import cluster, marks
 from gpuyard.launcher import common as launcher
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.kubernetes import cpu_quantity, memory_quantity
@@ -16,6 +17,10 @@ from gpuyard.units import HOUR, MIB
 Manifest = dict[str, Any]
 
 JOB, TEAM, POOL = "gpuyard/job", "gpuyard/team", "gpuyard/pool"
+NO_POOL = "cluster"
+"""Stands for the pool where the nodes aren't known."""
+MOST_GPUS = "gpuyard/most-gpus"
+"""An annotation of the quota that counts a team's GPUs in a pool: the pool's ceiling."""
 CHECKPOINT_ROOT = "gpuyard/checkpoint-root"
 """An annotation: the address of what is mounted at CHECKPOINTS."""
 RUN_LABEL = "batch.kubernetes.io/job-name"
@@ -26,6 +31,7 @@ SHARED_MEMORY_VOLUME, FILES_VOLUME = "shared-memory", "files"
 TORCH_PORT, LAUNCHER_PORT = 29500, 29499
 LAUNCHER_FAILED, LAUNCHER_TIMED_OUT = launcher.FAILED, launcher.TIMED_OUT
 LAUNCHER_MAP, LAUNCHER_FOLDER, LAUNCHER_FILE = "gpuyard-launcher", "/gpuyard", "launcher.py"
+TOKEN_FOLDER = "/gpuyard-cluster"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 BUCKET_DRIVER = "gcsfuse.csi.storage.gke.io"
 MOST_REJECTIONS = 6
@@ -71,6 +77,22 @@ def launch(pod: Manifest) -> None:
     container["command"] = ["python3", f"{LAUNCHER_FOLDER}/{LAUNCHER_FILE}"]
     container["volumeMounts"].append({"name": "launcher", "mountPath": LAUNCHER_FOLDER})
     pod["volumes"].append({"name": "launcher", "configMap": {"name": LAUNCHER_MAP}})
+    sources = [
+        {"serviceAccountToken": {"path": cluster.TOKEN}},
+        {"configMap": {"name": "kube-root-ca.crt", "optional": True}},
+    ]
+    # Not the usual path, where the command's own libraries would find the token and take it for theirs.
+    container["volumeMounts"].append({"name": "cluster", "mountPath": TOKEN_FOLDER, "readOnly": True})
+    pod["volumes"].append({"name": "cluster", "projected": {"sources": sources}})
+    container["env"] += [
+        {"name": "GPUYARD_CLUSTER", "value": TOKEN_FOLDER},
+        _field("GPUYARD_POD", "metadata.name"),
+        _field("GPUYARD_NAMESPACE", "metadata.namespace"),
+    ]
+
+
+def is_launched(pod: Manifest) -> bool:
+    return any(each["name"] == CONTAINER and "command" in each for each in pod["containers"])
 
 
 def run_of(template: Manifest, job: Runnable, name: str, env: Mapping[str, str] | None = None) -> list[Manifest]:
@@ -93,7 +115,7 @@ def run_of(template: Manifest, job: Runnable, name: str, env: Mapping[str, str] 
     container["env"] = list((variables | own).values())
 
     run["spec"] |= {"completionMode": "Indexed", "completions": job.workers, "parallelism": job.workers}
-    run["spec"]["podFailurePolicy"] = {"rules": _failure_rules(job)}
+    run["spec"]["podFailurePolicy"] = {"rules": _failure_rules(job, launched=is_launched(pod))}
     # A sweep's workers fail and are retried each on its own.
     run["spec"]["backoffLimitPerIndex" if job.mode is Mode.SWEEP else "backoffLimit"] = job.retries or MOST_REJECTIONS
     if QUEUE_LABEL in run["metadata"]["labels"] and job.mode is Mode.SWEEP and job.workers > 1:
@@ -113,7 +135,7 @@ def run_of(template: Manifest, job: Runnable, name: str, env: Mapping[str, str] 
     return [run, _service_of(run)]
 
 
-def _failure_rules(job: Runnable) -> list[Manifest]:
+def _failure_rules(job: Runnable, *, launched: bool) -> list[Manifest]:
     def exits(operator: str, *codes: int) -> Manifest:
         return {"onExitCodes": {"containerName": CONTAINER, "operator": operator, "values": list(codes)}}
 
@@ -126,12 +148,15 @@ def _failure_rules(job: Runnable) -> list[Manifest]:
                 **exits("In", launcher.FAILED, launcher.TIMED_OUT, launcher.NEVER_GATHERED, launcher.IDLE),
             },
         )
+    if launched and job.gpus:
+        # Only the launcher exits so, once it has marked a bad node, and it stops marking after a few.
+        rules.append({"action": "Ignore", **exits("In", launcher.RECLAIMED)})
     if not job.retries:
         # A pod that a kubelet rejects has neither an exit code nor a condition, so no rule can match it. These match
         # every other failure, which leaves the backoff limit to count rejections and bad hosts alone.
         end = {"action": "FailIndex" if job.mode is Mode.SWEEP else "FailJob"}
         if job.gpus:
-            # Not ignored, since nothing else would stop a bad image from being tried for ever.
+            # A bad node that isn't marked. Nothing else would stop the same node or image being tried for ever.
             rules.append({"action": "Count", **exits("In", launcher.BAD_HOST)})
         rules += [end | exits("NotIn", 0), end | {"onPodConditions": [{"type": "Ready", "status": "False"}]}]
     return rules
@@ -142,6 +167,9 @@ def _size(pod: Manifest, job: Runnable) -> None:
     amounts |= {GPU_RESOURCE: str(job.gpus)} if job.gpus else {}
     if job.gpus and not any(each.get("key") == GPU_RESOURCE for each in pod.get("tolerations", ())):
         pod.setdefault("tolerations", []).append({"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"})
+    if job.gpus:
+        bad_node = {"labelSelector": {"matchLabels": {marks.MARK: "true"}}, "topologyKey": "kubernetes.io/hostname"}
+        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [bad_node]}}
     pod["containers"][0]["resources"] = {"requests": amounts, "limits": dict(amounts)}
     for volume in pod["volumes"]:
         if volume["name"] == SHARED_MEMORY_VOLUME:

@@ -209,7 +209,7 @@ def test_team_on_their_own_cluster_has_its_groups_and_annotations(yard):
     yard.set("environment", {"gcp": None, "teams.vision": team})
     yard.set("k8s-jobs", ON_EKS)
     program = yard.program("k8s-jobs")
-    assert [(each["kind"], each["name"]) for each in program.one("RoleBinding")["subjects"]] == [
+    assert [(each["kind"], each["name"]) for each in program.one("RoleBinding", "vision")["subjects"]] == [
         ("Group", "vision:devs")
     ]
     assert program.one("ServiceAccount", "vision")["metadata"]["annotations"] == annotations

@@ -34,6 +34,8 @@ def job_problems(plan: JobPlan, *, by_context: bool, mounts_buckets: bool) -> It
         yield Problem(
             (*key, "command"), "With exitsZeroOnSigterm, a launcher starts the job. Give its whole `command`."
         )
+    elif spec.launcher and not spec.command:
+        yield Problem((*key, "command"), "The launcher bypasses the image's ENTRYPOINT. Give the whole `command`.")
     if spec.pool and by_context:
         fix = "Remove it, and choose nodes with `nodeSelector` and `tolerations`."
         yield Problem((*key, "pool"), f"Pools belong to gke-cluster, and `context` names another cluster. {fix}")

@@ -76,6 +76,8 @@ class Job(jobs.Job):
     """The time between SIGTERM and SIGKILL. Defaults to 30s."""
     exits_zero_on_sigterm: bool = False
     """Set it if the program does. The launcher then runs the command, so that a preempted worker resumes."""
+    launcher: bool = False
+    """Starts `command` through the launcher, which checks the GPUs and reports their use, even if nothing needs it."""
 
     @property
     def uses(self) -> list[Use]:
@@ -83,7 +85,8 @@ class Job(jobs.Job):
 
     @property
     def is_launched(self) -> bool:
-        return self.mode is jobs.Mode.DISTRIBUTED or self.exits_zero_on_sigterm or bool(self.idle_timeout)
+        needs_it = self.mode is jobs.Mode.DISTRIBUTED or self.exits_zero_on_sigterm or bool(self.idle_timeout)
+        return self.launcher or needs_it
 
     def digest(self, files: Mapping[str, bytes]) -> str:
         """Of what the user wrote alone, so that no upgrade, new default or rotated secret starts the job again."""

@@ -37,6 +37,8 @@ class Settings(ProjectSettings):
     """Whether every job waits in its team's Kueue queue, starts whole, and may borrow idle GPUs."""
     install_kueue: bool = True
     """With `kueue`: set `false` if the cluster has Kueue 0.19 or newer already."""
+    mark_bad_nodes: bool = True
+    """Whether a job that finds bad GPUs keeps its team off that node. It installs an admission policy."""
     jobs: dict[Name, Job] = Field(default_factory=dict)
     """By name."""
 

@@ -1,12 +1,13 @@
 """A team's namespace, and the fences round it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pulumi
 import pulumi_kubernetes as k8s
 
 from gpuyard import launching, runs, workloads
 from gpuyard.components import Component
+from gpuyard.environment import Team
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.kubernetes import count_quantity
 from gpuyard.names import shortened
@@ -17,18 +18,31 @@ from gpuyard_k8s_jobs.kueue import GROUP, Queueing
 from gpuyard_k8s_jobs.plan import JobPlan
 from gpuyard_k8s_jobs.settings import Settings
 from gpuyard_k8s_jobs.template import published
+from gpuyard_k8s_jobs.totals import declare_totals
+
+Rules = list[k8s.rbac.v1.PolicyRuleArgsDict]
+Subjects = list[k8s.rbac.v1.SubjectArgsDict]
 
 RBAC = "rbac.authorization.k8s.io"
 READ = ["get", "list", "watch"]
 # What `yard job` needs. Members can't change the quota, the policies or the published jobs.
-MEMBERS_MAY: list[k8s.rbac.v1.PolicyRuleArgsDict] = [
+MEMBERS_MAY: Rules = [
     {"api_groups": ["batch"], "resources": ["jobs"], "verbs": [*READ, "create", "patch", "delete"]},
     {"api_groups": [""], "resources": ["configmaps", "services"], "verbs": [*READ, "create"]},
     {"api_groups": [""], "resources": ["pods", "pods/log", "events", "resourcequotas"], "verbs": READ},
     {"api_groups": [""], "resources": ["pods/exec", "pods/portforward"], "verbs": ["create", "get"]},
+    {"api_groups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": READ},
+    # To take the mark off a node.
+    {"api_groups": [""], "resources": ["pods"], "verbs": ["delete"]},
 ]
+OTHERS_MAY: Rules = [{"api_groups": [""], "resources": ["resourcequotas"], "verbs": ["list"]}]
+LAUNCHERS_MAY: Rules = [
+    {"api_groups": [""], "resources": ["pods"], "verbs": ["get"]},
+    {"api_groups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "create", "patch"]},
+]
+MARKING: Rules = [{"api_groups": [""], "resources": ["pods"], "verbs": ["create"]}]
 # Cancelling a run that waits deactivates its Workload.
-IN_THE_QUEUE: list[k8s.rbac.v1.PolicyRuleArgsDict] = [
+IN_THE_QUEUE: Rules = [
     {"api_groups": [GROUP], "resources": ["workloads"], "verbs": [*READ, "patch"]},
     {"api_groups": [GROUP], "resources": ["localqueues"], "verbs": READ},
     {"api_groups": [f"visibility.{GROUP}"], "resources": ["localqueues/pendingworkloads"], "verbs": ["get"]},
@@ -45,6 +59,9 @@ class TeamSpace(Component):
         plans: Sequence[JobPlan],
         queueing: Queueing | None = None,
         opts: pulumi.ResourceOptions | None = None,
+        *,
+        limits_on_marks: pulumi.Resource | None = None,
+        classes: Sequence[pulumi.Resource] = (),
     ) -> None:
         super().__init__(stack, name, opts)
         stack, cluster = self.stack, stack.settings.cluster_in(stack)
@@ -68,6 +85,7 @@ class TeamSpace(Component):
             account["annotations"] = annotations
         launcher = {workloads.LAUNCHER_FILE: launching.program()}
         self.ready: list[pulumi.Resource] = [
+            *classes,
             k8s.core.v1.ServiceAccount(name, metadata=account, automount_service_account_token=False, opts=options),
             k8s.core.v1.ConfigMap(
                 f"{name}/launcher", metadata=called(workloads.LAUNCHER_MAP), data=launcher, opts=options
@@ -97,18 +115,37 @@ class TeamSpace(Component):
             data={plan.name: published(plan).to_json() for plan in plans if plan.spec.team == name} or None,
             opts=options,
         )
-        members = [*team.google_members, *(f"group:{group}" for group in team.kubernetes_groups)]
-        if members:
-            rules = MEMBERS_MAY + IN_THE_QUEUE * any(plan.queue for plan in plans)
-            role = k8s.rbac.v1.Role(name, metadata=called("members"), rules=rules, opts=options)
-            k8s.rbac.v1.RoleBinding(
-                name,
-                metadata=called("members"),
-                role_ref={"api_group": RBAC, "kind": "Role", "name": "members"},
-                subjects=[_subject(member) for member in dict.fromkeys(members)],
+
+        def grant(
+            logical: str, role_name: str, rules: Rules, subjects: Subjects, after: Sequence[pulumi.Resource] = ()
+        ) -> pulumi.Resource:
+            needs = on_cluster(stack, depends_on=[self.namespace, *after])
+            role = k8s.rbac.v1.Role(logical, metadata=called(role_name), rules=rules, opts=needs)
+            return k8s.rbac.v1.RoleBinding(
+                logical,
+                metadata=called(role_name),
+                role_ref={"api_group": RBAC, "kind": "Role", "name": role_name},
+                subjects=subjects,
                 opts=on_cluster(stack, depends_on=[role]),
             )
+
+        if members := _members_of([team]):
+            grant(name, "members", MEMBERS_MAY + IN_THE_QUEUE * any(plan.queue for plan in plans), members)
+        if others := _members_of(each for other, each in stack.environment.all_teams.items() if other != name):
+            self.ready += declare_totals(stack, name, options)
+            grant(f"{name}/totals", "totals", OTHERS_MAY, others)
+        if any(plan.spec.team == name for plan in plans):
+            pods: Subjects = [
+                {"kind": "ServiceAccount", "name": workloads.account_name(stack.names), "namespace": namespace}
+            ]
+            rules, after = (LAUNCHERS_MAY + MARKING, [limits_on_marks]) if limits_on_marks else (LAUNCHERS_MAY, [])
+            self.ready.append(grant(f"{name}/launcher", "launcher", rules, pods, after))
         self.register_outputs({})
+
+
+def _members_of(teams: Iterable[Team]) -> Subjects:
+    members = (m for team in teams for m in (*team.google_members, *(f"group:{g}" for g in team.kubernetes_groups)))
+    return [_subject(member) for member in dict.fromkeys(members)]
 
 
 def _subject(member: str) -> k8s.rbac.v1.SubjectArgsDict:

@@ -6,13 +6,13 @@ from gpuyard.job_files import key_of
 from gpuyard.limits import gke
 from gpuyard.limits.kubernetes import BUCKET_SIDECAR, memory_quantity
 from gpuyard.mounts import Mount, Storage
-from gpuyard.names import shortened
+from gpuyard.names import Names, shortened
 from gpuyard.runs import KubernetesJob
 from gpuyard.workloads import CHECKPOINTS, Manifest, literal
 from gpuyard_k8s_jobs.plan import JobPlan
 
 FILES, SHARED_MEMORY = "/files", "/dev/shm"
-OWN_PATHS = (FILES, workloads.LAUNCHER_FOLDER, workloads.CODE, SHARED_MEMORY, CHECKPOINTS)
+OWN_PATHS = (FILES, workloads.LAUNCHER_FOLDER, workloads.TOKEN_FOLDER, workloads.CODE, SHARED_MEMORY, CHECKPOINTS)
 DEFAULT_GRACE_SECONDS = 30
 # The modes let an image that doesn't run as root write too.
 BUCKET_OPTIONS = "implicit-dirs,file-mode=666,dir-mode=777"
@@ -39,6 +39,11 @@ def claim_name(file_system: FileSystem) -> str:
 
 def secret_name(plan: JobPlan) -> str:
     return f"{plan.name}-env"
+
+
+def class_of(names: Names, pool: str) -> str:
+    """The PriorityClass by which a pool's GPUs are counted."""
+    return shortened(f"{names.scope}-{pool}", 63)
 
 
 def labels_of(plan: JobPlan) -> dict[str, str]:
@@ -91,6 +96,7 @@ def _pod(plan: JobPlan) -> Manifest:
         "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
         "terminationGracePeriodSeconds": spec.grace_period or DEFAULT_GRACE_SECONDS,
         "nodeSelector": spec.node_selector | (plan.pool.labels if plan.pool else {}),
+        "priorityClassName": class_of(plan.context.names, plan.pool_name) if plan.pool and plan.pool.gpus else None,
         "tolerations": _tolerations(plan),
         "imagePullSecrets": [{"name": name} for name in spec.image_pull_secrets],
         "containers": [_without_blanks(container)],

@@ -106,7 +106,8 @@ HARMLESS = QUEUES.union(
         gcp_projects="IAMCustomRole IAMMember Service ServiceIdentity",
         gcp_serviceaccount="Account IAMMember",
         gcp_storage="BucketIAMMember",
-        kubernetes="ConfigMap NetworkPolicy ResourceQuota Role RoleBinding Secret Service ServiceAccount",
+        kubernetes="ConfigMap NetworkPolicy PriorityClass ResourceQuota Role RoleBinding Secret Service ServiceAccount "
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     )
 )
 """The settings can make each again as it was. cautions.py notes the changes to them that disturb work."""

@@ -18,7 +18,7 @@ from gpuyard.limits import kubernetes as limits
 from gpuyard.names import Names
 from gpuyard.runs import CONFIG_MAP, HostShape, KubernetesJob, Runnable
 from gpuyard.workloads import Manifest
-from yard.jobs import cloud_logging, kubernetes_runs, kubernetes_settings, shells
+from yard.jobs import cloud_logging, kubernetes_queue, kubernetes_runs, kubernetes_settings, shells
 from yard.jobs.backend import Declared, Deployment, Explanation, LogLine, Request, Run, State
 from yard.jobs.google import Google
 from yard.jobs.kubernetes_api import Api, Denied, Missing, path_of
@@ -149,25 +149,15 @@ class Kubernetes:
             return replace(run, state=State.CANCELLED, detail="its Job was deleted")
 
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
-        places = {}
-        for team in {run.team for run in runs if run.state is State.WAITING}:
-            namespace = workloads.namespace_of(team)
-            for queue in filter(None, {queue_of(job) for job in self._published if job.team == team}):
-                with suppress(Refusal):
-                    for item in (
-                        self._api.call("GET", f"{path_of(namespace, 'localqueues', queue)}/pendingworkloads")["items"]
-                        or ()
-                    ):
-                        for owner in item["metadata"].get("ownerReferences", ()):
-                            places[f"{namespace}/{owner['name']}"] = item["positionInClusterQueue"] + 1
-        return [replace(run, position=places.get(run.handle)) for run in runs]
+        waiting = {run.team for run in runs if run.state is State.WAITING}
+        queues = {(job.namespace, queue) for job in self._published if job.team in waiting and (queue := queue_of(job))}
+        places = {run: place for each in queues for run, place in kubernetes_queue.places(self._api, *each).items()}
+        return [replace(run, position=places.get(run.handle)) if run.state is State.WAITING else run for run in runs]
 
-    def work_of(self, team: str) -> tuple[list[Manifest], list[Manifest]] | None:
-        """Its Jobs and their pods, if the caller may see them."""
+    def objects_of(self, team: str, plural: str, **query: str) -> list[Manifest] | None:
+        """None if the caller may not see them."""
         with suppress(Denied):
-            paths = (path_of(workloads.namespace_of(team), plural) for plural in ("jobs", "pods"))
-            jobs, pods = (list(self._api.items(path, labelSelector=workloads.JOB)) for path in paths)
-            return jobs, pods
+            return list(self._api.items(path_of(workloads.namespace_of(team), plural), **query))
         return None
 
     def session(self, run: Run, wish: shells.Wish) -> shells.Session:
@@ -206,15 +196,7 @@ class Kubernetes:
         if not self.refresh(run).state.is_over:
             job = self._api.call("PATCH", path_of(_namespace_of(run), "jobs", run.id), change)
             if job["spec"].get("suspend"):
-                self._leave_queue(job)
-
-    def _leave_queue(self, job: Manifest) -> None:
-        """A suspended Job has no deadline, so it would keep its place until Kueue admitted it."""
-        namespace, own = job["metadata"]["namespace"], f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
-        with suppress(Denied, Missing):
-            for workload in self._api.items(path_of(namespace, "workloads"), labelSelector=own):
-                path = path_of(namespace, "workloads", workload["metadata"]["name"])
-                self._api.call("PATCH", path, {"spec": {"active": False}})
+                kubernetes_queue.leave(self._api, job)
 
     def why(self, run: Run) -> Explanation:
         job, pods = self._job(run), self._pods(run)

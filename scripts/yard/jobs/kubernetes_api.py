@@ -15,6 +15,7 @@ from gpuyard.workloads import Manifest
 PAGE = 500
 GROUPS = {
     "jobs": "/apis/batch/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
     "workloads": "/apis/kueue.x-k8s.io/v1beta2",
     "localqueues": "/apis/visibility.kueue.x-k8s.io/v1beta2",
 }

@@ -36,12 +36,13 @@ def files_map_of(job: KubernetesJob) -> str | None:
 def declared_by(job: KubernetesJob) -> Declared:
     pod = pod_of(job.manifests[0])
     container, variables = pod["containers"][0], pod["containers"][0].get("env", ())
+    variables = [each for each in variables if each["name"] != "GPUYARD_CLUSTER"]
     shared = next(each for each in pod["volumes"] if each["name"] == workloads.SHARED_MEMORY_VOLUME)
     return Declared(
         image=container["image"],
         command=[workloads.as_written(word) for word in container.get("args", ())],
         env={each["name"]: workloads.as_written(each["value"]) for each in variables if "value" in each},
-        secrets=[each["name"] for each in variables if "valueFrom" in each],
+        secrets=[each["name"] for each in variables if "secretKeyRef" in each.get("valueFrom", {})],
         shared_memory=int(limits.quantity(shared["emptyDir"].get("sizeLimit")) or 0) or None,
     )
 
@@ -65,7 +66,7 @@ def objects_of(request: Request, job: KubernetesJob, files: dict[str, str] | Non
         variables |= request.code_variables(
             f"{CODE}/{request.code.digest}.tar.gz" if job.code_uri else f"{CODE}/{CODE_FILE}"
         )
-        if not container.get("command"):
+        if not workloads.is_launched(pod):
             workloads.launch(pod)
         if job.code_uri:
             template["spec"]["template"]["metadata"]["annotations"][limits.BUCKET_SIDECAR] = "true"

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from gpuyard import workloads
 from gpuyard.launcher import common as launcher
+from gpuyard.launcher.marks import MARK
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.kubernetes import quantity
 from gpuyard.runs import HostShape
@@ -186,6 +187,12 @@ def _unscheduled(pod: Manifest, words: str, evidence: Evidence) -> Explanation:
     if scaling.get("reason") == "FailedScaleUp" or "backoff after failed scale-up" in answer:
         fix = "Wait, or give the pool more zones or another capacity, such as flex-start."
         return Explanation(Cause.NO_CAPACITY, "The cloud has no such node to give at present.", fix, answer)
+    if "didn't match pod anti-affinity rules" in words:
+        fix = (
+            "Wait for the autoscaler to replace the node. If it is mended, or the image was at fault, run "
+            f"`kubectl delete pods -n {pod['metadata']['namespace']} -l {MARK}`."
+        )
+        return Explanation(Cause.BAD_HOST, f"{worker} waits because the free nodes have bad GPUs.", fix, words)
     # The scheduler looks for pods to preempt only on nodes that would do if they were empty.
     busy = re.search(r"(\d+) No preemption victims", words)
     full = "max node group size reached" in answer or (busy and int(busy[1]) >= sum(host.max_hosts for host in hosts))
@@ -214,6 +221,7 @@ def _culprit(pods: Sequence[Manifest]) -> Manifest:
         for pod in pods
         if pod["status"]["phase"] == "Failed"
         and not (condition(pod, "DisruptionTarget") or "deletionTimestamp" in pod["metadata"])
+        and not (_state(pod, "terminated").get("exitCode") == launcher.RECLAIMED and workloads.is_launched(pod["spec"]))
     ]
     return max(failed, key=lambda pod: _state(pod, "terminated").get("finishedAt") or "", default={})
 

@@ -9,9 +9,9 @@ from yard.jobs.batch import Batch
 from yard.jobs.kubernetes import Kubernetes
 from yard.jobs.places import Places
 from yard.printing import dollars, print_table
-from yard.usage import on_kubernetes
 from yard.usage.model import Usage, totals
 from yard.usage.on_batch import OnBatch
+from yard.usage.on_kubernetes import OnKubernetes
 
 LEFT_OUT = (
     "Hosts' start and idle minutes, discounts, storage, traffic, Fargate tasks, fleets and training hosts. Dollars are "
@@ -28,7 +28,7 @@ def gathered(places: Places, seconds: int) -> dict[str, Any]:
             if isinstance(backend, Batch):
                 OnBatch(backend.teams, usage, since).gather()
             elif isinstance(backend, Kubernetes):
-                on_kubernetes.gather(backend, environment, usage)
+                OnKubernetes(backend, environment, usage, since).gather()
         except Refusal as refusal:
             places.unreachable[backend.name] = str(refusal)
     left_out = [*usage.left_out, *(f"All of {name}: {why}" for name, why in places.unreachable.items()), LEFT_OUT]

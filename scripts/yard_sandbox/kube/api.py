@@ -36,7 +36,7 @@ class Api:
             raise ApiError(0, f"{kubeconfig} is not a sandbox's kubeconfig. Run `yard sandbox start`.") from error
         if server.hostname != LOOPBACK:
             raise ApiError(0, f"{kubeconfig} names {server.hostname}, and the sandbox talks only to {LOOPBACK}.")
-        self._port = server.port
+        self.port = server.port
         self._discovered: dict[str, list[Object]] = {}
 
     def call(
@@ -97,7 +97,7 @@ class Api:
         # Apply patches are read as YAML, which has no surrogate-pair escapes.
         content = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         try:
-            with closing(http.client.HTTPSConnection(LOOPBACK, self._port, timeout=timeout, context=self._tls)) as link:
+            with closing(http.client.HTTPSConnection(LOOPBACK, self.port, timeout=timeout, context=self._tls)) as link:
                 link.request(method, f"{path}?{urlencode(query)}", content, headers)
                 response = link.getresponse()
                 if response.status >= 400:

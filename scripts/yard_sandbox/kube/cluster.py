@@ -52,7 +52,7 @@ class Cluster:
         self._credentials.ensure()
         try:
             api = self._control_plane.start()
-            machine = Machine(api, self._folder, self._ledger, lambda: self.run_pods)
+            machine = Machine(api, self._folder, self._ledger, lambda: self.run_pods, api_port=api.port)
             self._kubelet = Kubelet(machine, self._credentials, lambda: nodes_for(self._pools(), self._catalogue()))
             self._kubelet.start()
             self._stopped = threading.Event()

@@ -10,7 +10,7 @@ import threading
 FAILED, TIMED_OUT = 86, 87
 """On Kubernetes, these end a distributed run: its launchers have used up the retries."""
 RECLAIMED = 88
-"""On Batch, this starts the job again without using a retry."""
+"""This starts the worker again without using a retry: on Batch after a notice, on Kubernetes off a marked node."""
 NEVER_GATHERED, BAD_HOST, IDLE = 89, 90, 91
 TERMINATED = 128 + signal.SIGTERM
 NOT_FOUND = 127

@@ -28,6 +28,8 @@ from .common import (
     setting,
     terminated,
 )
+from .leases import lease
+from .marks import mark_node
 from .mirror import Mirror
 from .processes import adopt_orphans
 from .reports import Reporter
@@ -155,9 +157,11 @@ def run_together(words: list[str], mirror: Mirror | None) -> int:
         if terminated.is_set():
             break
         say(f"{outcome['why']}, so all workers start again")
-        if outcome["verdict"] == "lost" and on_aws():
-            # Batch replaces no single node.
-            return RECLAIMED
+        if outcome["verdict"] == "lost":
+            if on_aws():
+                # Batch replaces no single node.
+                return RECLAIMED
+            lease.note_loss()
         if mirror:
             mirror.restore()
     if terminated.is_set():
@@ -169,6 +173,8 @@ def run_together(words: list[str], mirror: Mirror | None) -> int:
 
 def leave_bad_host(fault: str, *, together: bool) -> int:
     say(f"this host isn't used, since {fault}")
+    if mark_node():
+        return RECLAIMED
     if on_aws():
         terminated.wait(setting("GPUYARD_DRAIN_SECONDS") or DRAIN_SECONDS)
         # Only worker 0's exit makes Batch start again, and it leaves once it has lost a worker.
@@ -194,6 +200,7 @@ def main() -> None:
         threading.Thread(target=watch_for_notice, daemon=True).start()
     if fault := gpus.fault():
         sys.exit(leave_bad_host(fault, together=together))
+    lease.keep()
     try:
         reporter = Reporter(mirror := prepare())
         code = (run_together if together else run_alone)(sys.argv[1:], mirror)
@@ -203,4 +210,5 @@ def main() -> None:
     except (Failure, OSError) as failure:
         say(str(failure))
         code = FAILED if together and not on_aws() and not terminated.is_set() else 1
+    lease.close(finished=not (code and terminated.is_set()))
     sys.exit(RECLAIMED if code and has_notice() else code)

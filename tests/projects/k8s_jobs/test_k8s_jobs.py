@@ -66,6 +66,24 @@ def test_preemption_never_uses_a_retry(program):
     assert all(ignored in job["spec"]["podFailurePolicy"]["rules"] for job in program.all("Job").values())
 
 
+def test_only_a_launched_job_has_a_token_and_leaves_a_bad_node_for_free(program):
+    free = {"action": "Ignore", "onExitCodes": {"containerName": "worker", "operator": "In", "values": [88]}}
+    for name, launched in (("pair", True), ("one", False)):
+        assert (free in job_of(program, name)["spec"]["podFailurePolicy"]["rules"]) == launched
+        assert any("projected" in volume for volume in pod_of(program, name)["volumes"]) == launched
+        assert "podAntiAffinity" in pod_of(program, name)["affinity"]
+
+
+def test_jobs_may_make_pods_only_under_the_admission_policy(program, yard, upstream):
+    def may_make_pods(program):
+        rules = program.one("Role", "vision/launcher")["rules"]
+        return any(rule["resources"] == ["pods"] and "create" in rule["verbs"] for rule in rules)
+
+    yard.set("k8s-jobs", {"markBadNodes": False})
+    for each, marks in ((program, True), (yard.program("k8s-jobs", upstream=upstream), False)):
+        assert (may_make_pods(each), bool(each.all("ValidatingAdmissionPolicyBinding"))) == (marks, marks)
+
+
 def test_images_entry_point_is_kept(program):
     container = pod_of(program, "one")["containers"][0]
     assert "command" not in container

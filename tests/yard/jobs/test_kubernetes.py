@@ -2,19 +2,23 @@
 
 import itertools
 import json
+import os
 from dataclasses import replace
 
 import pytest
 
 from gpuyard.environment import load_environment
 from gpuyard.errors import Refusal
+from gpuyard.launcher import marks
 from support.kube import Inspector, bare_cluster, eventually
 from support.programs import Yard
 from yard.jobs import kubernetes, kubernetes_api
 from yard.jobs.backend import Cause, Deployment, Request, State
 from yard.jobs.code.archive import Archive
+from yard.usage.model import Usage, totals
+from yard.usage.on_kubernetes import OnKubernetes
 from yard_sandbox.kube import CONTEXT
-from yard_sandbox.kube.api import MERGE_PATCH
+from yard_sandbox.kube.api import MERGE_PATCH, ApiError
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +27,7 @@ GPU = SMALL | {"pool": "l4-spot", "gpus": 1, "mode": "sweep", "command": ["sleep
 JOBS = {
     "small": SMALL,
     "gpu": GPU,
+    "checked": GPU | {"mode": "single", "launcher": True, "retries": 1},
     "rationed": GPU | {"team": "speech"},
     "pair": SMALL | {"team": "vision", "mode": "distributed", "workers": 2, "files": "../../hello.sh"},
     "secretive": SMALL | {"secrets": {"KEY": "absent/key"}},
@@ -81,12 +86,13 @@ def admin(deployed):
 
 @pytest.fixture
 def member(deployed, api, tmp_path):
-    """Holds what the team's members hold: a service account joins their binding."""
+    """Holds what the team's members hold: a service account joins their bindings."""
     account = {"name": "gpuyard-dev-jobs", "namespace": "team-vision"}
-    path = "/apis/rbac.authorization.k8s.io/v1/namespaces/team-vision/rolebindings/members"
-    binding = api.call("GET", path)
-    assert binding["subjects"][0]["name"] == "vision@example.com"
-    api.call("PUT", path, binding | {"subjects": [*binding["subjects"], {"kind": "ServiceAccount", **account}]})
+    for binding in api.items("/apis/rbac.authorization.k8s.io/v1/rolebindings"):
+        if any(subject["name"] == "vision@example.com" for subject in binding["subjects"]):
+            path = "/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/rolebindings/{name}"
+            subjects = [*binding["subjects"], {"kind": "ServiceAccount", **account}]
+            api.call("PUT", path.format(**binding["metadata"]), binding | {"subjects": subjects})
     token = api.call("POST", f"/api/v1/namespaces/team-vision/serviceaccounts/{account['name']}/token", {})
     config = json.loads(deployed[1].read_text())
     config["users"][0]["user"]["token"] = token["status"]["token"]
@@ -182,6 +188,84 @@ def test_pod_that_a_kubelet_rejects_is_replaced_though_the_job_has_no_retries(ad
     api.call("PATCH", f"{api.path_of_pod(first)}/status", {"status": rejected}, MERGE_PATCH)
     eventually(lambda: len(api.pods(run.id)) == 2 or admin.backend.refresh(run).state.is_over)
     assert admin.backend.refresh(run).state is State.WAITING
+
+
+def with_nvidia_smi(folder, script):
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}")
+    (folder / "nvidia-smi").chmod(0o755)
+    return {"PATH": f"{folder}:{os.defpath}"}
+
+
+def usage_of(researcher):
+    OnKubernetes(researcher.backend, load_environment(researcher.root, "dev"), usage := Usage(), 0).gather()
+    return usage
+
+
+def test_bad_node_costs_no_retry_and_only_its_finders_team_keeps_off_it(admin, api, tmp_path):
+    run = admin.submit("checked", env=with_nvidia_smi(tmp_path, "exit 15"))
+    (left,) = eventually(lambda: [pod for pod in api.pods(run.id) if "finalizers" not in pod["metadata"]])
+    assert not api.job(run.id)["status"].get("failed"), api.log(left)
+    admin.backend.cancel(run)
+    try:
+        good = admin.reaches(admin.submit("gpu"), State.RUNNING)
+        assert api.pods(good.id)[0]["spec"]["nodeName"] != left["spec"]["nodeName"]
+        waiting = admin.submit("gpu")
+        eventually(lambda: admin.why(waiting).cause is Cause.BAD_HOST)
+        theirs = admin.reaches(admin.submit("rationed"), State.RUNNING)
+        assert api.pods(theirs.id, "team-speech")[0]["spec"]["nodeName"] == left["spec"]["nodeName"]
+    finally:
+        api.call("DELETE", "/api/v1/namespaces/ml-workloads/pods", labelSelector=marks.MARK)
+
+
+def test_job_may_make_a_mark_on_its_own_node_and_no_other_pod(admin, api, tmp_path):
+    (pod,) = api.pods(admin.reaches(admin.submit("small", command=("sleep", "600")), State.RUNNING).id)
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
+    account = "/api/v1/namespaces/ml-workloads/serviceaccounts/gpuyard-dev-jobs"
+    config = json.loads(admin.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "token": api.call("POST", f"{account}/token", {"spec": {"boundObjectRef": bound}})["status"]["token"]
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    mark = marks.mark_beside(pod)
+    (container,) = mark["spec"]["containers"]
+
+    def make(namespace="ml-workloads", metadata=None, **spec):
+        changed = {"metadata": mark["metadata"] | (metadata or {}), "spec": mark["spec"] | spec}
+        Inspector(tmp_path / "kubeconfig").call("POST", f"/api/v1/namespaces/{namespace}/pods", changed, dryRun="All")
+
+    make()
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "kubernetes.io/hostname"}]}
+    for words, change in {
+        "cannot create": {"namespace": "team-vision"},
+        "only one": {"metadata": {"name": "second"}},
+        "worker's node": {"nodeName": "l4-spot-0"},
+        "within a day": {"activeDeadlineSeconds": 10**6},
+        "be removed": {"metadata": {"annotations": {marks.SAFE_TO_EVICT: "false"}}},
+        "next to nothing": {"containers": [container | {"resources": {"limits": {"nvidia.com/gpu": "1"}}}]},
+        "no other pod away": {"affinity": {"podAntiAffinity": apart}},
+        "no secret": {"volumes": [{"name": "key", "secret": {"secretName": "key"}}]},
+    }.items():
+        with pytest.raises(ApiError, match=words):
+            make(**change)
+
+
+def test_usage_keeps_an_evicted_attempt_and_shows_a_member_only_its_total(admin, member, api, tmp_path):
+    variables = with_nvidia_smi(tmp_path, "echo 40, 10, 200, 300")
+    script = "trap 'touch $CHECKPOINT_DIR/model; exit' TERM; echo up; while sleep 0.1; do :; done"
+    run = admin.submit("checked", command=("sh", "-c", script), env=variables)
+    eventually(lambda: "up" in "".join(api.logs(run.id)))
+    eventually(lambda: any(+pool.held == {"default": 1} and pool.name == "l4-spot" for pool in usage_of(member).pools))
+    seen = usage_of(member)
+    assert (seen.teams, [pool.runs for pool in seen.pools if pool.runs]) == ({"vision"}, [])
+
+    (first,) = api.pods(run.id)
+    api.evict(first)
+    eventually(lambda: not api.find(api.path_of_pod(first)))
+    attempt = min(
+        (e for e in usage_of(admin).attempts if e.run == api.job(run.id)["metadata"]["uid"]), key=lambda e: e.start
+    )
+    assert attempt.start < attempt.lost_from <= attempt.end
+    assert totals([attempt], 0, lambda each: each.job)[0]["gpuUse"] == 0.4
 
 
 def test_files_that_differ_from_the_deployed_ones_are_named(admin):

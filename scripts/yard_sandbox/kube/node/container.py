@@ -4,7 +4,7 @@ from collections import deque
 from datetime import UTC, datetime
 
 from gpuyard.limits.kubernetes import quantity
-from yard_sandbox.kube.api import Object
+from yard_sandbox.kube.api import LOOPBACK, Object
 from yard_sandbox.kube.node import logs
 from yard_sandbox.kube.node.machine import Machine
 from yard_sandbox.kube.node.peers import Peers
@@ -45,9 +45,11 @@ class Container:
         declared = variables_of(self._machine.api, self._pod, self.spec)
         peers, metadata = Peers(self._machine, self._pod, self.spec), self._pod["metadata"]
         words = (*self.spec.get("command", []), *self.spec.get("args", []))
+        port = self._machine.api_port
+        service = {"KUBERNETES_SERVICE_HOST": LOOPBACK, "KUBERNETES_SERVICE_PORT": str(port)} if port else {}
         launch = Launch(
             words=[peers.localised(expanded(word, declared)) for word in words],
-            variables={name: peers.localised(value, name) for name, value in declared.items()},
+            variables=service | {name: peers.localised(value, name) for name, value in declared.items()},
             home=self._machine.pod_folder(metadata["uid"]) / f"home-{self.spec['name']}",
             hostname=self._pod["spec"].get("hostname") or metadata["name"],
             mounts=mounts_of(self._machine, self._pod, self.spec, declared),

@@ -30,6 +30,8 @@ class Machine:
     ledger: Ledger
     may_run_pods: Callable[[], bool]
     start: Callable[[Launch, Ledger, Callable[[bytes], None]], Process] = Process
+    api_port: int | None = None
+    """Where pods reach the API server, if there is one."""
     _ports: dict[tuple[str, int], int] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

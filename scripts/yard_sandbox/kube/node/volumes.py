@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from gpuyard.units import DAY
 from yard_sandbox.kube.api import Object, namespaced
 from yard_sandbox.kube.node.machine import Machine
 from yard_sandbox.kube.node.variables import contents, expanded
@@ -52,7 +53,18 @@ def _prepared(machine: Machine, pod: Object, volume: Object) -> Path:
         for kind, plural in (("configMap", "configmaps"), ("secret", "secrets")):
             if kind in source:
                 _write(folder, source[kind], contents(machine.api, pod, plural, source[kind], "ContainerCreating"))
+        if "serviceAccountToken" in source and machine.api_port:
+            _write(folder, {"defaultMode": 0o600}, {source["serviceAccountToken"]["path"]: _token(machine, pod)})
     return folder
+
+
+def _token(machine: Machine, pod: Object) -> bytes:
+    """Bound to the pod, as a kubelet's is. It isn't renewed, so it is made to last."""
+    metadata = pod["metadata"]
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
+    account = namespaced("serviceaccounts", metadata["namespace"], pod["spec"]["serviceAccountName"])
+    request = {"spec": {"boundObjectRef": bound, "expirationSeconds": 30 * DAY}}
+    return str(machine.api.call("POST", f"{account}/token", request)["status"]["token"]).encode()
 
 
 def _write(folder: Path, source: Object, entries: dict[str, bytes]) -> None:
