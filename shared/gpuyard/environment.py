@@ -79,13 +79,15 @@ AnnotationKey = Annotated[
 
 class Aws(Section):
     account: Account
-    """Providers refuse credentials for any other account."""
+    """The 12-digit id of the AWS account to deploy to. Credentials for any other account are refused."""
     region: Annotated[Lower, matching(r"[a-z]+(-[a-z]+)+-[0-9]+", "an AWS region, such as us-west-2")]
-    """Such as `us-west-2`."""
+    """The AWS region to deploy to, such as `us-west-2`."""
     permissions_boundary: PolicyArn | None = None
-    """An IAM policy that is put on every role that any project makes, as its permissions boundary."""
+    """The ARN of an IAM policy to set as the permissions boundary of every role that the projects create. By default
+    the roles have no boundary."""
     assume_role: RoleArn | None = None
-    """The role that previews, deploys, drift checks and the doctor act as. `yard job` and CI don't."""
+    """The ARN of an IAM role to assume for previews, deploys, drift checks and `yard doctor`, which otherwise use your
+    own credentials. `yard job` and CI never assume it."""
 
     @property
     def partition(self) -> str:
@@ -101,37 +103,45 @@ class Aws(Section):
 
 class Gcp(Section):
     project: Annotated[Lower, matching(r"[a-z][a-z0-9-]{4,28}[a-z0-9]", "a Google project id, such as acme-ml-dev")]
-    """The project's id, not its name or number."""
+    """The id (not the name or number) of the Google Cloud project to deploy to, such as `acme-ml-dev`."""
     region: Annotated[Lower, matching(r"[a-z]+-[a-z]+[0-9]+", "a Google region, such as us-central1")]
-    """Such as `us-central1`."""
+    """The Google Cloud region to deploy to, such as `us-central1`."""
     impersonate: Annotated[Lower, matching(SERVICE_ACCOUNT, "a service account's address")] | None = None
-    """The service account that previews, deploys, drift checks and the doctor act as. `yard job` and CI don't."""
+    """The email address of a service account to impersonate for previews, deploys, drift checks and `yard doctor`,
+    which otherwise use your own credentials. `yard job` and CI never impersonate it."""
 
 
 class Budget(Section):
     max_usd_per_hour: Amount | None = None
-    """The most that the environment may cost with every pool full, at on-demand prices."""
+    """The most that the environment may cost in US dollars an hour, with every pool and fleet at its maximum size and
+    at on-demand prices. By default the environment sets no limit."""
     max_gpus: Count | None = None
-    """The most GPUs that all pools together may reach."""
+    """The most GPUs that the environment may have, with every pool and fleet at its maximum size. By default the
+    environment sets no limit."""
 
 
 class Team(Section):
     share: Annotated[Amount, Field(ge=0.01, le=1000)] = 1
-    """The team's weight in Batch's queues."""
+    """The team's weight when teams compete for machines in AWS Batch or Kueue, from 0.01 to 1,000. A team with 2 is
+    entitled to twice as much as a team with 1."""
     gpu_quota: Count | None = None
-    """The most GPUs that one job may ask for, and that the team's pods may hold at once."""
+    """The most GPUs that one of the team's jobs may ask for; by default there is no limit. On Kubernetes it also limits
+    all the team's pods together, though with Kueue they may borrow idle GPUs beyond it."""
     members: Distinct[Member] = Field(default_factory=list)
-    """Who may act as the team: IAM roles and users, `sso:NAME`, Google's principals and `kubernetesGroup:NAME`."""
+    """Who may use the team's data and run its jobs. Each entry is the ARN of an IAM role or user, `sso:PERMISSION_SET`,
+    a Google `user:`, `group:` or `serviceAccount:` address, or `kubernetesGroup:NAME`."""
     reads: Distinct[Uri] = Field(default_factory=list)
-    """Existing `s3://` and `gs://` buckets, or folders of them, that its jobs, hosts and members may read."""
+    """Existing `s3://` and `gs://` buckets, or folders in them, that the team's jobs, hosts and members may read."""
     writes: Distinct[Uri] = Field(default_factory=list)
-    """Those that they may write too."""
+    """Existing `s3://` and `gs://` buckets, or folders in them, that the team's jobs, hosts and members may both read
+    and write."""
     keys: Distinct[KeyName] = Field(default_factory=list)
-    """The KMS keys that those buckets are encrypted with."""
+    """The KMS keys that the buckets in `reads` and `writes` are encrypted with, so that the team may use them."""
     policies: Annotated[Distinct[PolicyArn], Field(max_length=MOST_TEAM_POLICIES)] = Field(default_factory=list)
-    """Further IAM policies for its jobs, hosts and members."""
+    """The ARNs of up to 10 more IAM policies to attach to the roles of the team's jobs, hosts and members."""
     service_account_annotations: dict[AnnotationKey, Text] = Field(default_factory=dict)
-    """Put on its pods' service account on Kubernetes, such as `eks.amazonaws.com/role-arn`."""
+    """Annotations for the Kubernetes service account that the team's pods run as, such as `eks.amazonaws.com/role-arn`
+    to give them a cloud identity."""
 
     @property
     def aws_members(self) -> list[str]:
@@ -160,42 +170,53 @@ class Team(Section):
 
 class Exemption(Section):
     rule: Text
-    """The rule's name."""
+    """The name of the policy rule whose violation you accept, as the report of `yard preview` shows it."""
     resource: Annotated[Text, matching(r"[^/]+/.+", "<project>/<name>, such as ebs-storage/scratch-*")]
-    """`<project>/<name>`, with globs."""
+    """The resource that may violate the rule, as `<project>/<name>`. It may contain wildcards, as in
+    `ebs-storage/scratch-*`."""
     reason: Annotated[Text, matching(r"(?s).*\S.*", "a reason. Say why the rule doesn't apply")]
-    """Why. It shows in every report."""
+    """Why the violation is acceptable. Policy reports show this text beside it."""
     until: Annotated[date, BeforeValidator(_date)]
-    """The last day on which it holds."""
+    """The last day on which the exemption applies, in UTC, such as `2027-03-31`. After that, the violation counts
+    again."""
 
 
 class Environment(Section):
     aws: Aws | None = None
-    """Leave it out to leave AWS out."""
+    """The AWS account and region to deploy to. If you leave it out, nothing is deployed to AWS."""
     gcp: Gcp | None = None
-    """Leave it out to leave Google Cloud out."""
+    """The Google Cloud project and region to deploy to. If you leave it out, nothing is deployed to Google Cloud."""
     prefix: Annotated[
         Name, matching(r"(?!aws|ssm|goog).{1,16}", "a prefix: use up to 16 characters, and no cloud's")
     ] = "gpuyard"
-    """Starts every name in the clouds. Changing it replaces everything."""
+    """The text that the names of the cloud resources start with, up to 16 characters. Changing it after a deploy
+    replaces everything."""
     tags: Annotated[dict[TagKey, TagValue], Field(max_length=MOST_TAGS)] = Field(default_factory=dict)
-    """Put on every resource, as labels on Google Cloud. `owner` defaults to the prefix."""
+    """Tags to put on every resource, which become labels on Google Cloud. The tag `owner` is always set, and defaults
+    to `prefix`."""
     protect: bool = False
-    """Whether Pulumi refuses to delete or replace anything that holds data."""
+    """Whether Pulumi refuses to delete or replace resources that hold data, such as buckets, volumes and file
+    systems."""
     deploy_on_push: bool | None = None
-    """Whether CI deploys each push to `main`. By default it does, unless the environment has `protect`."""
+    """Whether CI deploys this environment on each push to `main`. By default it does, unless `protect` is `true`."""
     budget: Budget = Field(default_factory=Budget)
-    """Ceilings that `yard check` holds the environment to."""
+    """Limits on the environment's hourly cost and number of GPUs. `yard check` refuses settings that could exceed
+    them."""
     teams: dict[Name, Team] = Field(default_factory=dict)
-    """By name. Work without a team belongs to `default`, which may be listed here too."""
+    """The teams that share the environment, each under a name that you choose. Jobs and hosts that name no team belong
+    to the team `default`, which always exists and may be configured here too."""
     exemptions: Many[Exemption] = Field(default_factory=list)
-    """Findings of the policy packs that are accepted for a time."""
+    """Violations of policy rules that you accept until a given date, so that they don't block a deploy."""
     hardware: HardwareSettings = Field(default_factory=HardwareSettings)
-    """Machine types and prices that the catalogue lacks or has wrong."""
+    """Additions and corrections to gpuyard's built-in catalogue of machine types and prices, which `yard hardware`
+    shows. Whatever you leave out keeps the catalogue's value."""
     backend: Annotated[Text, matching(r"[a-z0-9]+://\S+", "a backend's URL, such as s3://bucket")] | None = None
-    """Where `yard` keeps Pulumi's state. Otherwise `pulumi login` decides."""
+    """The URL of the place where `yard` keeps Pulumi's state, such as `s3://bucket`, which `yard bootstrap` fills in.
+    By default `yard` uses the backend that you chose with `pulumi login`."""
     secrets_provider: Text | None = None
-    """What encrypts new stacks' secrets, such as `awskms://alias/name?region=us-west-2`."""
+    """The Pulumi secrets provider that encrypts the secrets of new stacks, such as
+    `awskms://alias/name?region=us-west-2`, which `yard bootstrap` fills in. Without it, Pulumi uses its default for the
+    backend."""
 
     @cached_property
     def catalogue(self) -> Catalogue:

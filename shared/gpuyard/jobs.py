@@ -48,17 +48,23 @@ class Container(Section):
     """What any job or task runs."""
 
     team: Name = DEFAULT_TEAM
-    """Who owns it, and whose data it reaches."""
+    """The team that owns this job or task, from `teams` in the environment file. It decides which data the container
+    can reach, and who may start it."""
     image: Image
-    """The container image, with a tag other than `latest`, or a digest."""
+    """The container image to run, such as `registry.example.com/train:1.4.0`. It must have a digest, or a tag other
+    than `latest`."""
     command: Annotated[Many[Text], AfterValidator(_command)] = Field(default_factory=list)
-    """What follows the image in `docker run`."""
+    """The command as a list of words, such as `[python, train.py]`, like what follows the image in `docker run`. By
+    default the image's own command runs."""
     env: dict[Variable, TextOrSecret] = Field(default_factory=dict)
-    """Environment variables. One set with `pulumi config set --secret --path` is kept in the cloud's secret store."""
+    """Environment variables for the container, as `NAME: value`. A value that you set with
+    `pulumi config set --secret --path` reaches it through Parameter Store on AWS, or a Secret on Kubernetes."""
     cpus: Cpus | None = None
-    """For each worker. Defaults to the job's share of a host."""
+    """How many CPUs each worker (container) gets, such as `4`. By default it gets a machine's CPUs in proportion to the
+    GPUs that it asks for; on Fargate, 1 or the fewest that `memory` allows."""
     memory: Size | None = None
-    """For each worker. Defaults to the job's share of a host."""
+    """How much memory each worker (container) gets, such as `16Gi`. By default it gets a machine's memory in proportion
+    to the GPUs or CPUs that it asks for; on Fargate, the least that `cpus` allows."""
 
     @property
     def plain_env(self) -> dict[str, str]:
@@ -83,21 +89,27 @@ class Container(Section):
 
 class Job(Container):
     gpus: Count = 0
-    """For each worker."""
+    """How many GPUs each of the job's workers (containers) gets."""
     mode: Mode = Mode.SINGLE
-    """`sweep` runs independent workers, and `distributed` one run on several."""
+    """How the job's workers (containers) relate. `single` runs one, `sweep` runs several independently of each other,
+    and `distributed` runs several together as one training run."""
     workers: Positive = 1
-    """How many workers a sweep or a distributed job has."""
+    """How many workers (containers) a sweep or a distributed job runs. It must be 1 with `mode: single`."""
     timeout: Duration = DAY
-    """How long one attempt may run. Waiting doesn't count."""
+    """How long one attempt of the job may run before it is stopped and counts as failed. Time spent waiting to start
+    doesn't count."""
     retries: Count = 0
-    """How often the job's own failure is retried. Preemption is retried apart from it."""
+    """How many times the job is tried again after its command fails or times out. A restart because the cloud took a
+    machine back doesn't use a retry."""
     shared_memory: Size | None = None
-    """The size of `/dev/shm`, which counts against `memory`. Defaults to half of it."""
+    """The size of each worker's `/dev/shm`, which PyTorch's data loaders use and which counts as part of `memory`.
+    Defaults to half of `memory`."""
     wait_for_workers: Duration | None = None
-    """How long a distributed job's workers hold their hosts, waiting for the rest, before it fails. Defaults to 2h."""
+    """How long the workers of a distributed job that have started wait for the rest, holding their machines, before the
+    job fails. Defaults to `2h`."""
     idle_timeout: Duration | None = None
-    """Ends an attempt whose GPUs have done nothing for this long, as a failure. It needs the launcher."""
+    """How long all of the job's GPUs may be idle before the attempt is stopped and counts as failed; by default there
+    is no limit. To use it, set `command`, and use an image that has `python3`."""
 
     @property
     def plain_env(self) -> dict[str, str]:

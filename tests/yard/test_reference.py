@@ -5,6 +5,7 @@ import yaml
 
 from support.programs import ROOT
 from yard.reference.files import generated
+from yard.reference.tables import settings_table
 from yard.repo import Repo
 
 
@@ -27,6 +28,13 @@ def test_every_project_lists_its_settings_and_outputs_each_with_a_meaning():
         page = (ROOT / "projects" / project / "README.md").read_text()
         assert "| Key | Takes |" in page and "| Output | Holds |" in page
         assert [line for line in page.splitlines() if line.startswith("| `") and line.endswith("|  |")] == []
+
+
+def test_tables_show_an_empty_default_as_none_and_keep_zero_and_false():
+    table = settings_table(Repo(ROOT).model("ecs-batch"))
+    assert "| `jobs.<name>.mounts.<name>.folder` | text |  |" in table
+    assert "| `jobs.<name>.mounts.<name>.writable` | true or false | `false` |" in table
+    assert "| `jobs.<name>.gpus` | whole number | `0` |" in table
 
 
 def test_editors_accept_the_shipped_settings_and_flag_a_misspelt_key():

@@ -20,9 +20,11 @@ class Settings(ProjectSettings):
     exports = (AwsArtifacts, GcpArtifacts)
 
     repositories: Distinct[Name] = Field(default_factory=list)
-    """Image repositories, made on each cloud."""
+    """The names of the container image repositories to create, in ECR on AWS and in Artifact Registry on Google Cloud.
+    By default there are none."""
     keep_checkpoints: DurationOrNever = None
-    """How long checkpoints last, in whole days, or `forever`. Datasets and models never expire."""
+    """How long a checkpoint stays in its bucket before it is deleted, in whole days such as `30d`, or `forever`, which
+    is the default. Datasets and models never expire."""
 
     @property
     def checkpoint_days(self) -> int | None:

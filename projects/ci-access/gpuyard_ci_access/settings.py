@@ -37,17 +37,22 @@ class Settings(ProjectSettings):
 
     # Both end up in IAM patterns and in Google's expressions, so neither may hold a wildcard or a quote.
     repository: Annotated[Text, matching(r"[A-Za-z0-9_-]{1,39}/[A-Za-z0-9._-]{1,100}", "OWNER/NAME on GitHub")]
-    """The GitHub repository that is trusted, as `OWNER/NAME` in GitHub's own letter case."""
+    """The GitHub repository whose workflows may preview and deploy, as `OWNER/NAME` in the same letter case as on
+    GitHub."""
     branch: Annotated[Text, matching(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,99}", "one branch's name, such as main")] = "main"
-    """The branch that deploys and checks for drift."""
+    """The git branch whose workflows may deploy and check for drift."""
     repository_id: Digits | None = None
-    """The repository's number. With it, a later repository of the same name isn't trusted."""
+    """The repository's numeric id, which `gh api repos/OWNER/NAME --jq .id` prints. If you leave it out, a repository
+    that someone later creates under the same name is trusted too."""
     google_project_number: Digits | None = None
-    """The Google project's number, which CI needs in order to sign in."""
+    """The Google Cloud project's number (not its id), without which CI can't sign in to Google Cloud. `yard bootstrap`
+    fills it in."""
     state_in: Cloud | None = None
-    """The cloud that holds the state and its key. Defaults to AWS where the environment has it."""
+    """The cloud that holds the bucket for Pulumi's state and the key that encrypts its secrets. Defaults to `aws` if
+    the environment uses AWS, and to `gcp` otherwise."""
     create_oidc_provider: bool = True
-    """An AWS account has one identity provider for GitHub. Set `false` where it exists already."""
+    """Whether to create the IAM identity provider through which GitHub Actions signs in to AWS. An account can have
+    only one, so set `false` if yours has it already."""
 
     def state_cloud(self, environment: Environment) -> Cloud:
         return self.state_in or (Cloud.AWS if environment.aws else Cloud.GCP)

@@ -50,17 +50,23 @@ class Capacity(Word):
 
 class Host(Booted):
     instance_type: Lower
-    """Changing it restarts the host. Another architecture or kind of image replaces it, and keeps its volumes."""
+    """The host's EC2 instance type, such as `g5.xlarge`. Changing it restarts the host, or replaces it if the new type
+    needs another machine image; its volumes are kept either way."""
     mounts: Annotated[Mounts, Field(max_length=MOST_MOUNTS)] = Field(default_factory=dict)
-    """`VOLUME: /path` for each volume, and `/path: {fileSystem: NAME}` for each shared file system."""
+    """What the host mounts: write `VOLUME: /path` for each of this project's volumes, and `/path: {fileSystem: NAME}`
+    for each shared file system."""
     zone: Lower | None = None
-    """Needed only by a host without volumes."""
+    """The availability zone to run the host in, such as `us-west-2a`. Only a host without volumes needs it, because any
+    other runs in the zone of its volumes."""
     stop_when_idle: DurationOrNever = 2 * HOUR
-    """The host stops after this long without GPU work, load or a session, which erases `/scratch`. Or `never`."""
+    """How long the host may go without GPU work, CPU load or a login session before it stops itself, which erases
+    `/scratch`. Give `10m` or more, or `never`."""
     capacity: Capacity = Capacity.ON_DEMAND
-    """`block` is a Capacity Block that you have bought, named by `reservation`. Changing it replaces the host."""
+    """How you pay for the instance: `on-demand`, or `block` for a Capacity Block that you have bought and named in
+    `reservation`. Changing it replaces the host."""
     reservation: ReservationId | None = None
-    """The capacity reservation or Capacity Block to launch into. `stopWhenIdle` then defaults to `never`."""
+    """The id (`cr-...`) of an EC2 capacity reservation or Capacity Block to launch the host into. If you set it,
+    `stopWhenIdle` defaults to `never`."""
 
     @property
     def reserved(self) -> Reserved:
@@ -87,9 +93,10 @@ class Settings(ProjectSettings):
     clouds = ("aws",)
 
     volumes: dict[Name, Volume] = Field(default_factory=dict)
-    """By name. All are encrypted."""
+    """The EBS volumes to create, each under a name that you choose. All are encrypted."""
     hosts: dict[Name, Host] = Field(default_factory=dict)
-    """By name."""
+    """The training hosts to create, each under a name that you choose. A training host is a single EC2 instance that
+    can mount the volumes."""
 
     def needs(self, environment: Environment) -> tuple[type[Contract], ...]:
         mounts = any(use.mount.file_system for each in self.hosts.values() for use in each.uses)

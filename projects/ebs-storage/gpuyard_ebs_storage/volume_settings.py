@@ -28,32 +28,39 @@ class VolumeType(Word):
 
 class Snapshots(Section):
     every: Duration = DAY
-    """1, 2, 3, 4, 6, 8, 12 or 24 hours."""
+    """The time between snapshots: 1, 2, 3, 4, 6, 8, 12 or 24 hours, written like `12h`."""
     keep: Annotated[Positive, Field(le=1000)] = 7
-    """How many of the newest are kept."""
+    """How many scheduled snapshots to keep, up to 1,000. Older ones are deleted."""
 
 
 class Volume(Section):
     size: Size
-    """It can grow in place, file system included, but never shrink."""
+    """The volume's size in whole GiB, such as `500Gi`. You can raise it later, which also grows the file system on it,
+    but you can't lower it."""
     zone: Lower
-    """Where it is, and so where its host is. Changing it would replace the volume with an empty one."""
+    """The availability zone of the volume, and so of the host that mounts it, such as `us-west-2a`. Changing it would
+    replace the volume with an empty one."""
     type: VolumeType = VolumeType.GP3
-    """`io2` needs `iops`."""
+    """The EBS volume type: `gp3` for general use, or `io2`, for which you must also set `iops`."""
     iops: Positive | None = None
-    """Defaults to 3,000 on gp3."""
+    """The I/O operations per second to provision. Defaults to 3,000 on `gp3`, and must be set on `io2`."""
     throughput: Positive | None = None
-    """In MiB/s, on gp3 only. Defaults to 125."""
+    """The throughput to provision in MiB/s, for `gp3` only. Defaults to 125."""
     key: Annotated[Text, matching(r"arn:aws[a-z-]*:kms:[\w-]+:[0-9]{12}:key/[\w-]+", "a KMS key's ARN")] | None = None
-    """A KMS key of your own. Defaults to that of `artifacts`. Changing it would replace the volume."""
+    """The ARN of a KMS key of your own to encrypt the volume with. Defaults to the key that the `artifacts` project
+    creates; changing it would replace the volume."""
     snapshots: Snapshots | None = None
-    """Scheduled snapshots. A last one is always taken before the volume is deleted."""
+    """The schedule on which the volume gets snapshots. If you leave it out, the only snapshot is the final one that is
+    always taken before the volume is deleted."""
     restore_from: Annotated[Text, matching(r"snap-[0-9a-f]+", "a snapshot's id")] | None = None
-    """The snapshot that a new volume starts from. Leave it in afterwards."""
+    """The id (`snap-...`) of a snapshot to fill a new volume from; without it, the volume starts empty. Keep the
+    setting afterwards, because changing it would replace the volume."""
     renamed_from: Name | None = None
-    """Its earlier name. The volume, its snapshots and its host then stay as they are."""
+    """The volume's original name, if you have renamed it. With this, the volume, its snapshots and its host are kept
+    instead of replaced."""
     device: Annotated[Text, matching("|".join(DEVICES), "a device from /dev/xvdba to /dev/xvddx")] | None = None
-    """The name that EC2 attaches it under, needed only if `yard check` asks for it. Hosts find disks by id."""
+    """The device name that EC2 attaches the volume under, from `/dev/xvdba` to `/dev/xvddx`. By default it is derived
+    from the volume's name, so set it only if `yard check` reports that two volumes got the same one."""
 
     def device_name(self, name: str) -> str:
         """It follows from the volume's name alone, so that mounting another volume never detaches this one."""

@@ -45,34 +45,45 @@ class ScaleOn(Word):
 
 class Shift(Section):
     cron: Annotated[Text, AfterValidator(_cron)]
-    """When, such as `"0 8 * * 1-5"`."""
+    """When the fleet changes size, as a cron expression in the fleet's `timeZone`. For example, `"0 8 * * 1-5"` is
+    08:00 on weekdays."""
     hosts: Count
-    """The fleet's size from then on, and the least that scaling leaves. Busy hosts stay until they are idle."""
+    """How many hosts the fleet has from that time on, between `minHosts` and `maxHosts`. Automatic scaling doesn't go
+    below it until the next entry, and busy hosts stay until they are idle."""
 
 
 class Fleet(Booted):
     instance_types: Annotated[Distinct[Lower], Field(min_length=1, max_length=MOST_TYPES)]
-    """In order of preference. The image and EFA follow from them."""
+    """The EC2 instance types that the fleet may launch, such as `g5.xlarge`, in order of preference. They decide the
+    machine image, and whether EFA networking is available."""
     capacity: Capacity = Capacity.ON_DEMAND
-    """How hosts are bought. `block` is a Capacity Block that you have bought, named by `reservation`."""
+    """How you pay for the instances: `on-demand`, `spot` (cheaper, but EC2 may take them back), or `block` for a
+    Capacity Block that you have bought and named in `reservation`."""
     reservation: ReservationId | None = None
-    """The capacity reservation or Capacity Block to launch into. It needs `zone`, and one type."""
+    """The id (`cr-...`) of an EC2 capacity reservation or Capacity Block to launch the hosts into. You must then set
+    `zone`, and list only one instance type."""
     min_hosts: Count = 1
-    """0 needs a backlog or a schedule to wake the fleet."""
+    """The fewest instances that the fleet shrinks to. It can be 0 only with `scaleOn: backlog` or a `schedule`, because
+    nothing else starts an empty fleet again."""
     max_hosts: Positive = 5
-    """The ceiling."""
+    """The most instances that the fleet may grow to."""
     scale_on: ScaleOn = ScaleOn.CPU
-    """`backlog` gives the fleet an SQS queue, and adds hosts while messages wait in it."""
+    """What makes the fleet grow and shrink. `cpu` and `gpu` keep average use near `target`, `backlog` creates an SQS
+    queue and adds hosts while messages wait in it, and `schedule` follows only the times in `schedule`."""
     target: Annotated[Positive, Field(le=100)] = 60
-    """The use of CPU or GPU, in percent, that scaling aims at."""
+    """With `scaleOn: cpu` or `gpu`, the average utilisation to aim for, in percent. The fleet grows above it and
+    shrinks below it."""
     schedule: Annotated[dict[Name, Shift], Field(max_length=MOST_SCHEDULES)] = Field(default_factory=dict)
-    """Sizes at set times, by name. It may go with any `scaleOn`."""
+    """Times at which the fleet changes to a given size, each under a name that you choose. `scaleOn: schedule` needs at
+    least one, and you can also combine them with any other `scaleOn`."""
     time_zone: Text = "UTC"
-    """The schedule's, such as `Europe/Berlin`."""
+    """The time zone of the cron expressions in `schedule`, such as `Europe/Berlin`."""
     zone: Lower | None = None
-    """Keeps hosts in one zone, which gives them EFA if their types have it. Defaults to all zones."""
+    """The one availability zone to keep the hosts in, which also turns on EFA networking if their instance types have
+    it. By default they may be in any zone of the network."""
     mounts: dict[checks.HostPath, Mount] = Field(default_factory=dict)
-    """Shared file systems, by path. The boot script starts only once they are mounted."""
+    """The shared file systems that each host mounts, written as `/path: {fileSystem: NAME}`. The boot script starts
+    only once they are mounted."""
 
     @property
     def uses(self) -> list[Use]:
@@ -167,9 +178,11 @@ class Settings(ProjectSettings):
     clouds = ("aws",)
 
     fleets: dict[Name, Fleet] = Field(default_factory=dict)
-    """By name."""
+    """The fleets to create, each under a name that you choose. A fleet is an EC2 Auto Scaling group of training
+    machines."""
     alert_emails: Distinct[Email] = Field(default_factory=list)
-    """Who hears of a backlog that no host is working on. Each must confirm a first mail."""
+    """The email addresses to alert when messages have waited in a fleet's SQS queue for 30 minutes and no host has
+    taken one. Each address must first confirm an email from AWS."""
 
     def needs(self, environment: Environment) -> tuple[type[Contract], ...]:
         mounts = any(use.mount.file_system for each in self.fleets.values() for use in each.uses)

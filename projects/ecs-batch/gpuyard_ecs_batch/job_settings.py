@@ -44,17 +44,23 @@ RegistrySecret = Annotated[
 
 class AwsContainer(Container):
     secrets: dict[Variable, SecretSource] = Field(default_factory=dict)
-    """Variables filled from Secrets Manager (by ARN) or Parameter Store (by ARN or path) as the container starts."""
+    """Environment variables that are filled with secrets when the container starts. Map each variable's name to the ARN
+    of a Secrets Manager secret, or to the ARN or path of a Parameter Store parameter."""
     registry_credentials: RegistrySecret | None = None
-    """For a private registry other than ECR: the ARN of a Secrets Manager secret with `username` and `password`."""
+    """The ARN of a Secrets Manager secret that holds the `username` and `password` for pulling the image from a private
+    registry. Leave it out for ECR and for public images."""
     disk: Size | None = None
-    """Fargate only: the container's own disk, from 21Gi to 200Gi. Defaults to 20Gi."""
+    """On Fargate only, the size of the container's temporary disk, from `21Gi` to `200Gi`. If you leave it out, the
+    container gets 20Gi."""
     mounts: dict[MountPath, Mount] = Field(default_factory=dict)
-    """Shared file systems, by path."""
+    """The shared file systems to mount in the container, written as `/path: {fileSystem: NAME}`."""
     checkpoints: Storage = Field(default_factory=Storage)
-    """A file system to keep checkpoints on, at `/checkpoints`. Defaults to the team's folder of the bucket."""
+    """A shared file system to keep checkpoints on, written as `{fileSystem: NAME}` and mounted at `/checkpoints`. By
+    default they are kept in the team's folder of the S3 checkpoint bucket."""
     launcher: bool | None = None
-    """Whether `command` starts through the launcher. Defaults to yes if it starts with a program such as `python`."""
+    """Whether `command` runs under gpuyard's launcher, a wrapper that saves and restores checkpoints and needs `sh` and
+    `python3` in the image. By default it does if the command starts with a well-known program such as `python`; sweeps,
+    distributed jobs and jobs with `retries` or `idleTimeout` always use it."""
 
     def may_launch(self, artifacts: AwsArtifacts) -> bool:
         return (
@@ -153,7 +159,8 @@ class Task(AwsContainer):
 
 class QueuedJob(AwsContainer, Job):
     queue: Name = "default"
-    """Where it waits."""
+    """The name of the entry of `queues` that runs of this job are submitted to. That queue's pools decide which
+    machines the job runs on."""
 
     @property
     def is_launched(self) -> bool:

@@ -27,27 +27,36 @@ class Capacity(Word):
 
 class Pool(Section):
     capacity: Capacity = Capacity.ON_DEMAND
-    """How hosts are bought. `block` is a Capacity Block that you have bought. Every pool is empty when idle."""
+    """What the pool runs on: EC2 instances (`on-demand`, `spot`, or `block` for a Capacity Block that you have bought
+    and named in `reservation`), or Fargate, which has no GPUs. Spot capacity is cheaper, but AWS may take it back."""
     instance_types: Distinct[Lower] = Field(default_factory=list)
-    """What Batch may launch. The image, NVMe scratch and EFA follow from them."""
+    """The EC2 instance types that Batch may launch, such as `g5.xlarge`, which every pool needs unless it is on
+    Fargate. They decide the machine image, and whether NVMe disks and EFA networking are available."""
     max_gpus: Positive | None = None
-    """The ceiling of a GPU pool. With mixed types Batch may stop below it, and it may overshoot by one host."""
+    """The most GPUs that the pool may run at once, which you must set if its instance types have GPUs. Batch may exceed
+    it by one instance, and may stop short of it if you list several types."""
     max_cpus: Positive | None = None
-    """The ceiling of a pool without GPUs, in vCPUs."""
+    """The most vCPUs that the pool may run at once. A pool without GPUs, including one on Fargate, must set this
+    instead of `maxGpus`."""
     zone: Lower | None = None
-    """Keeps hosts in one zone, which gives them EFA if their types have it, except on spot. Defaults to all zones."""
+    """The one availability zone to keep the pool in, which also turns on EFA networking if its instance types have it
+    and it isn't `spot`. By default it uses every zone of the network."""
     reservation: ReservationId | None = None
-    """The capacity reservation or Capacity Block to launch into. It needs `zone`, and one type."""
+    """The id (`cr-...`) of an EC2 capacity reservation or Capacity Block to launch the instances into. You must then
+    set `zone`, and list only one instance type."""
     disk: Size = 200 * GIB
-    """Each host's boot disk, which holds container images."""
+    """The size of each instance's boot disk, which holds the container images."""
     image_revision: Count = 1
-    """Raise it to move hosts to the newest machine image."""
+    """A counter that you raise to move the pool to Amazon's newest machine image (AMI). Until you do, the pool keeps
+    the image that it has."""
     machine_image: choices.ImageId | None = None
-    """An AMI of your own, built on the ECS-optimised Amazon Linux 2023 image of the same kind."""
+    """The id of an AMI of your own, to use instead of Amazon's ECS-optimised Amazon Linux 2023 image. Build it on that
+    image, in the variant that suits the pool's architecture and GPUs."""
     boot_script: Text | None = None
-    """A script in the project's folder that runs as root before a host takes jobs. If it fails, the host takes none."""
+    """The path of a script, relative to this project's folder, that runs as root on each new instance before it takes
+    jobs. If the script fails, the instance takes no jobs."""
     teams: Annotated[Distinct[Name], Field(min_length=1)] | None = None
-    """The only teams whose jobs may run here. Defaults to all."""
+    """The teams whose jobs may run on this pool. By default every team's may."""
 
     @property
     def is_fargate(self) -> bool:
@@ -143,11 +152,13 @@ class Pool(Section):
 
 class Queue(Section):
     pools: Annotated[Distinct[Name], Field(min_length=1, max_length=batch.MAX_POOLS_PER_QUEUE)]
-    """Up to three, tried in this order."""
+    """The names of one to three entries of `pools` that run this queue's jobs. Batch tries them in this order."""
     priority: Annotated[Count, Field(le=1000)] = 1
-    """Of queues that share a pool, the one with the higher number is served first."""
+    """The queue's priority, from 0 to 1,000. When several queues share a pool, Batch serves the one with the highest
+    number first."""
     wait_for_capacity: Duration | None = None
-    """Cancels a job that AWS has had no host for this long, from 10m to 24h. By default it waits."""
+    """How long the job that is first in line may wait while AWS has no instance available for it, from `10m` to `24h`,
+    before Batch cancels it. By default it waits indefinitely."""
 
     def teams(self, pools: dict[str, Pool]) -> set[str] | None:
         """Batch may put a job on any of the pools, so a team must be welcome on all. None means every team."""

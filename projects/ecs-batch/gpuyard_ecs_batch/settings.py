@@ -29,19 +29,25 @@ class Settings(ProjectSettings):
     clouds = ("aws",)
 
     pools: dict[Name, Pool] = Field(default_factory=dict)
-    """Capacity, by name."""
+    """The pools of machines that jobs run on, each under a name that you choose. A pool is a Batch compute environment,
+    and shrinks to nothing when it has no jobs."""
     queues: dict[Name, Queue] = Field(default_factory=dict)
-    """By name. Teams share each queue by their `share`."""
+    """The Batch job queues in which jobs wait for a pool, each under a name that you choose. Teams share a queue in
+    proportion to their `share` in the environment file."""
     jobs: dict[Name, QueuedJob] = Field(default_factory=dict)
-    """By name. Deploying one starts nothing: `yard job submit` does."""
+    """The Batch jobs that can be submitted, each under a name that you choose. Deploying a job doesn't start it:
+    `yard job submit` does."""
     tasks: dict[Name, Task] = Field(default_factory=dict)
-    """Containers that run on Fargate without a queue, by name."""
+    """Containers that run on Fargate, without a queue or GPUs, each under a name that you choose. Start one with
+    `yard job submit`."""
     keep_logs: Duration = 90 * DAY
-    """How long jobs' logs last. CloudWatch offers some numbers of days only."""
+    """How long CloudWatch keeps the logs of jobs and tasks. It must be a period that CloudWatch offers, such as `7d`,
+    `30d`, `90d` or `365d`."""
     alert_emails: Distinct[Annotated[Text, matching(r"[^@\s]+@[^@\s]+", "an email address")]] = Field(
         default_factory=list
     )
-    """Who hears of failed and stuck jobs. Each must confirm a first mail."""
+    """The email addresses to alert when a job or task fails, or a queue is blocked. Each address must first confirm an
+    email from AWS."""
 
     def needs(self, environment: Environment) -> tuple[type[Contract], ...]:
         mounts = any(use.mount.file_system for each in (*self.jobs.values(), *self.tasks.values()) for use in each.uses)

@@ -46,25 +46,34 @@ NOT_TAKEN = {
 
 class SharedFileSystem(Section):
     kind: Kind
-    """`efs` and `lustre` are on AWS, and `filestore` on Google Cloud."""
+    """The service that provides the file system: `efs` (Amazon EFS) or `lustre` (FSx for Lustre) on AWS, or `filestore`
+    on Google Cloud."""
     size: Size | None = None
-    """Needed by Lustre and Filestore, which bill all of it. It can grow in place, but never shrink."""
+    """The capacity of a Lustre or Filestore file system, such as `2400Gi` or `1Ti`, which you pay for in full and can
+    raise but not lower. Both need it; EFS grows by itself and takes no size."""
     zone: Lower | None = None
-    """Needed by Lustre and Filestore. Changing it would replace the file system with an empty one."""
+    """The zone of a Lustre or Filestore file system, which both need; EFS is in every zone and takes none. Changing it
+    would replace the file system with an empty one."""
     teams: Annotated[Distinct[Name], Field(min_length=1)] | None = None
-    """The only teams that may mount it. On Lustre and Filestore they all share the whole of it."""
+    """The teams that may mount the file system; on Lustre and Filestore they all see each other's files. If you leave
+    it out, every team may mount EFS, every team may mount Lustre read-only, and only one team may mount Filestore."""
     source: Uri | None = None
-    """For Lustre: an `s3://` bucket or folder whose objects appear as files, loaded when first read."""
+    """For Lustre only, an `s3://` bucket or folder whose objects appear as files, each loaded when it is first read.
+    Without it, the file system starts empty."""
     write_back: bool = False
-    """Whether new and changed files are copied to the `source`. Deletions never are."""
+    """For Lustre with a `source`, whether new and changed files are copied back to that bucket. Deleting a file never
+    deletes it from the bucket."""
     throughput: Positive = 250
-    """For Lustre: 125, 250, 500 or 1000 MB/s for each TiB."""
+    """For Lustre only, the throughput in MB/s for each TiB of `size`: 125, 250, 500 or 1000."""
     backups: bool = True
-    """Whether it is backed up every day. Lustre with a `source` can't be."""
+    """Whether the file system is backed up every day. Lustre with a `source` has no backups, so leave this out
+    there."""
     keep_backups: Duration = EFS_BACKUP_DAYS * DAY
-    """How long a backup of Lustre or Filestore lasts, in whole days."""
+    """How long each backup of a Lustre or Filestore file system is kept, in whole days. EFS always keeps its backups
+    for 35 days."""
     renamed_from: Name | None = None
-    """Its earlier name. The file system and its backups then stay as they are. Leave it in afterwards."""
+    """The file system's original name, if you have renamed it. With this, the file system and its backups are kept
+    instead of replaced, so don't remove it afterwards."""
 
     @property
     def cloud(self) -> str:

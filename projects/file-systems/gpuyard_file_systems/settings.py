@@ -22,7 +22,8 @@ class Settings(ProjectSettings):
     exports = (FileSystems,)
 
     file_systems: dict[Name, SharedFileSystem] = Field(default_factory=dict)
-    """By name. All are encrypted."""
+    """The shared file systems to create, each under a name that you choose and that `mounts` refer to. All are
+    encrypted."""
 
     def needs(self, environment: Environment) -> list[type[Contract]]:
         clouds = {each.cloud for each in self.file_systems.values()} & environment.clouds

@@ -43,49 +43,62 @@ class Nodes(Section):
     """What the system pool and the jobs' pools have in common."""
 
     machine_type: Lower
-    """Such as `g2-standard-8`. It fixes the GPUs, except on n1."""
+    """The nodes' Compute Engine machine type, such as `g2-standard-8`. It decides the model and number of GPUs, except
+    on N1 types, where you set `accelerator` and `gpus`."""
     min_nodes: Count = 0
-    """Over all zones. A new pool starts with them. Raising it later adds no node until pods wait for one."""
+    """The fewest nodes that the pool shrinks to, counted over all its zones. A new pool starts with them, but raising
+    this later adds nodes only when pods are waiting for them."""
     max_nodes: Positive
-    """Over all zones."""
+    """The most nodes that the pool may grow to, counted over all its zones."""
     zones: Distinct[Lower] = Field(default_factory=list)
-    """Defaults to those that offer the machine and its GPUs, or to the first of them for a compact pool."""
+    """The zones to run the nodes in, such as `us-central1-a`. Defaults to all of the region's zones that offer the
+    machine type and its GPUs, but to only the first for a `compact` pool, and at most two for the system pool."""
     disk: Size = 200 * GIB
-    """Each node's boot disk, which holds the images."""
+    """The size of each node's boot disk, which holds the container images."""
     pods_per_node: Annotated[Whole, Field(ge=16, le=256)] = gke.DEFAULT_PODS_PER_NODE
-    """Each node takes twice as many addresses of the pod range, rounded up to a power of two."""
+    """The most pods that one node may run, from 16 to 256. Each node takes twice that many addresses from the network's
+    pod range, rounded up to a power of two."""
 
 
 class SystemPool(Nodes):
     machine_type: Lower = "e2-standard-4"
-    """A type without GPUs."""
+    """The Compute Engine machine type of the system pool's nodes. It must be an x86 type without GPUs."""
     min_nodes: Positive = 1
-    """Over all zones."""
+    """The fewest nodes that the system pool shrinks to, counted over all its zones. It must be at least 1."""
     max_nodes: Positive = 3
-    """Over all zones."""
+    """The most nodes that the system pool may grow to, counted over all its zones."""
     disk: Size = 50 * GIB
-    """Each node's boot disk."""
+    """The size of each system node's boot disk."""
 
 
 class Pool(Nodes):
     capacity: Capacity = Capacity.ON_DEMAND
-    """How the nodes are obtained."""
+    """How you get the nodes: `on-demand`, `spot` (cheaper, but Google may take them back), `flex-start` (you wait for
+    them, and keep them for up to `maxRun`), or `reserved` (from the reservation named in `reservation`)."""
     reservation: Annotated[Text, matching(r"[a-z][\w/-]*", "a reservation's name or path")] | None = None
-    """For `capacity: reserved`: its name, or `projects/<owner>/reservations/<name>` if it is shared."""
+    """The Compute Engine reservation that a pool with `capacity: reserved` takes its nodes from. Give its name, or
+    `projects/<owner>/reservations/<name>` if another project shares it with yours."""
     placement_policy: Annotated[Lower, matching(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", "a policy's name")] | None = None
-    """For `capacity: reserved`: the name of the placement policy that the reservation was made with, if any."""
+    """With `capacity: reserved`, the name of the placement policy that the reservation was created with. Leave it out
+    if the reservation has none."""
     max_run: Duration | None = None
-    """For `capacity: flex-start`: how long a node lasts, up to the default of 7 days. To undo it, write `7d`."""
+    """With `capacity: flex-start`, how long a node runs before Google deletes it, from `10m` to the default of `7d`. To
+    go back to the default later, write `7d` instead of removing the setting."""
     queued: bool = False
-    """For flex-start under Kueue: a run's nodes are asked for together and come at once. A change replaces the pool."""
+    """With `capacity: flex-start`, whether Kueue asks Google for all of a run's nodes in one request, so that they
+    arrive together. It needs `kueue` in `k8s-jobs`, and changing it replaces the pool."""
     accelerator: Lower | None = None
-    """The GPU to attach to an n1 machine, such as `nvidia-tesla-t4`."""
+    """For N1 machine types, the GPU model to attach to each node, such as `nvidia-tesla-t4`. Without it, an N1 node has
+    no GPUs."""
     gpus: Positive | None = None
-    """How many of them each node has. Defaults to 1."""
+    """How many GPUs of the `accelerator` model to attach to each N1 node. Defaults to 1."""
     driver: Driver | None = None
-    """Which NVIDIA driver GKE installs. Defaults to `latest` for the newest GPUs, else to `default`."""
+    """Which version of the NVIDIA driver GKE installs. Defaults to `latest` for H200, B200, GB200 and RTX PRO 6000
+    GPUs, and to GKE's `default` for the others."""
     compact: bool | None = None
-    """Places nodes close together, in one zone. The default for several on-demand or spot nodes of 8 GPUs or more."""
+    """Whether to place the nodes physically close together in one zone, for faster networking between them. By default
+    it is on for on-demand and spot pools of several nodes with 8 or more GPUs each, if the machine type allows it and
+    `zones` lists at most one."""
 
 
 @dataclass(frozen=True)

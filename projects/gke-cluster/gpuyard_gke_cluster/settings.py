@@ -60,20 +60,23 @@ def _day(value: object) -> date:
 
 class Hold(Section):
     start: Annotated[date, BeforeValidator(_day)]
-    """Its first day, in UTC."""
+    """The first day on which GKE may not upgrade nodes, in UTC, such as `2027-03-01`."""
     end: Annotated[date, BeforeValidator(_day), Field(lt=date.max)]
-    """Its last day."""
+    """The last day on which GKE may not upgrade nodes, in UTC, such as `2027-03-31`."""
 
 
 class Maintenance(Section):
     days: Annotated[Distinct[Day], Field(min_length=1)] = Field(default=[Day.SATURDAY, Day.SUNDAY])
-    """When GKE may upgrade nodes, which preempts their jobs."""
+    """The days of the week on which a maintenance window starts, such as `saturday`. Upgrading a node interrupts the
+    jobs on it."""
     start_hour: Annotated[Whole, Field(ge=0, le=23)] = 2
-    """In UTC."""
+    """The hour of the day at which each maintenance window starts, from 0 to 23, in UTC."""
     hours: Annotated[Whole, Field(ge=4, le=24)] = 8
-    """How long each window lasts."""
+    """How many hours each maintenance window lasts, from 4 to 24. The windows must add up to at least 12 hours a
+    week."""
     holds: Annotated[dict[Name, Hold], Field(max_length=MOST_HOLDS)] = Field(default_factory=dict)
-    """Periods in which GKE upgrades no node, such as those of long runs, by name."""
+    """Periods in which GKE may not upgrade any node, for example during a long training run, each under a name that you
+    choose."""
 
 
 class Settings(ProjectSettings):
@@ -82,22 +85,29 @@ class Settings(ProjectSettings):
     clouds = ("gcp",)
 
     pools: dict[Name, Pool] = Field(default_factory=dict)
-    """The node pools that jobs run on, by name."""
+    """The GKE node pools that jobs run on, each under a name that you choose."""
     system: SystemPool = Field(default_factory=SystemPool)
-    """The untainted pool for GKE's own pods."""
+    """The node pool that runs GKE's own pods rather than jobs. It is always created, so set this only to change its
+    defaults."""
     release_channel: Channel = Channel.REGULAR
-    """How soon the cluster gets new versions."""
+    """The GKE release channel, which decides how soon the cluster gets new Kubernetes versions: `rapid` first, and
+    `stable` last."""
     maintenance: Maintenance = Field(default_factory=Maintenance)
-    """The weekly windows for upgrades."""
+    """The weekly windows in which GKE may upgrade the cluster and its nodes. By default they last 8 hours from 02:00
+    UTC on Saturdays and Sundays."""
     authorized_networks: Annotated[
         Distinct[Annotated[Text, AfterValidator(_network)]], Field(max_length=gke.MOST_AUTHORIZED_NETWORKS)
     ] = Field(default_factory=list)
-    """Ranges that may reach the API by address, in place of the DNS endpoint. Hosted CI runners have none."""
+    """The IP ranges that may reach the Kubernetes API, such as `203.0.113.0/24`. By default clients connect from
+    anywhere through the DNS endpoint, which IAM guards; setting this turns that off, which locks out hosted CI
+    runners."""
     security_group: (
         Annotated[Lower, matching(r"gke-security-groups@[a-z0-9.-]+|none", "gke-security-groups@<domain> or none")]
         | None
     ) = None
-    """The group that holds the teams' groups, or `none`. Defaults to `gke-security-groups@` the first one's domain."""
+    """The Google group that the teams' `group:` members must belong to for Kubernetes to recognise them, or `none` to
+    do without. If any team has such a member, it defaults to `gke-security-groups@` followed by the domain of the
+    alphabetically first."""
 
     def security_group_in(self, environment: Environment) -> str | None:
         if self.security_group == "none":

@@ -44,40 +44,50 @@ class Effect(Word):
 
 class Toleration(Section):
     key: LabelKey
-    """The taint's key."""
+    """The key of the node taint to tolerate."""
     value: LabelValue | None = None
-    """Its value. Defaults to any."""
+    """The value that the taint must have. By default any value is tolerated."""
     effect: Effect | None = None
-    """Its effect. Defaults to any."""
+    """The effect that the taint must have. By default any effect is tolerated."""
 
 
 class Job(jobs.Job):
     start: bool = True
-    """`false` declares the job for `yard job submit` without running it."""
+    """Whether deploying the job also starts one run of it. With `false`, it runs only when someone uses
+    `yard job submit`."""
     pool: Name | None = None
-    """A pool of `gke-cluster`. Defaults to the one named `default`, or the only one."""
+    """The name of the cluster's node pool to run the job on. Defaults to the only pool, or to the one named `default`
+    if there are several."""
     queue: Annotated[ObjectName, AfterValidator(_label_value)] | None = None
-    """A Kueue LocalQueue of your own in the team's namespace. With `kueue`, it defaults to the team's."""
+    """The name of a Kueue LocalQueue that you have created in the team's namespace, for the job to wait in. By default
+    the job uses its team's queue if `kueue` is on, and no queue otherwise."""
     files: Distinct[Text] = Field(default_factory=list)
-    """Files or folders of the repo, relative to this project. They appear in `/files`, the working directory."""
+    """Files or folders of this repo to copy into the container, as paths relative to this project's folder. They appear
+    in `/files`, which becomes the working directory."""
     secrets: dict[jobs.Variable, SecretKey] = Field(default_factory=dict)
-    """Variables filled from Secrets in the team's namespace, each as `<secret>/<key>`."""
+    """Environment variables that are filled from Kubernetes Secrets in the team's namespace. Map each variable's name
+    to `<secret>/<key>`, such as `HF_TOKEN: hub/token`."""
     image_pull_secrets: Distinct[ObjectName] = Field(default_factory=list)
-    """Secrets in the team's namespace that hold a registry's credentials."""
+    """The names of Kubernetes Secrets in the team's namespace that hold the credentials for pulling the image from a
+    private registry."""
     mounts: dict[MountPath, Mount] = Field(default_factory=dict)
-    """By path. One that names no file system, bucket or claim is the environment's data bucket."""
+    """The storage to mount in the container, written as `/path: {...}` with a `fileSystem`, a `bucket` or a `claim`. An
+    entry that names none of those mounts the environment's data bucket."""
     checkpoints: Storage = Field(default_factory=Storage)
-    """What is mounted at `/checkpoints`. Defaults to the team's bucket."""
+    """The `fileSystem`, `bucket` or `claim` that keeps the job's checkpoints, mounted at `/checkpoints`. Defaults to
+    the team's checkpoint bucket; on a cluster without one, checkpoints are lost with the pod."""
     node_selector: dict[LabelKey, LabelValue] = Field(default_factory=dict)
-    """Labels that its nodes must have, besides the pool's."""
+    """Kubernetes labels that a node must have to run the job, in addition to those that select its `pool`."""
     tolerations: Many[Toleration] = Field(default_factory=list)
-    """Taints that it accepts, besides the pool's."""
+    """Node taints that the job's pods tolerate. You needn't list the taints of its `pool`, or the one for GPUs."""
     grace_period: Duration | None = None
-    """The time between SIGTERM and SIGKILL. Defaults to 30s."""
+    """How long a worker that is being stopped has to save its work, between SIGTERM and SIGKILL. Defaults to `30s`."""
     exits_zero_on_sigterm: bool = False
-    """Set it if the program does. The launcher then runs the command, so that a preempted worker resumes."""
+    """Set this to `true` if your program exits with code 0 on SIGTERM, so that a preempted worker is restarted instead
+    of counted as finished. The image then needs `python3`."""
     launcher: bool = False
-    """Starts `command` through the launcher, which checks the GPUs and reports their use, even if nothing needs it."""
+    """Whether `command` always runs under gpuyard's launcher, a wrapper that checks the GPUs and reports their use and
+    needs `python3` in the image. By default it does only where another setting, such as `idleTimeout`, needs it."""
 
     @property
     def uses(self) -> list[Use]:

@@ -28,19 +28,26 @@ class Settings(ProjectSettings):
     exports = (Jobs,)
 
     context: Text | None = None
-    """A context of your kubeconfig to deploy to, in place of `gke-cluster`."""
+    """The name of a context in your kubeconfig, to deploy to a cluster that you already have. By default the jobs go to
+    the cluster of the project named in `cluster`."""
     cluster: Name = GKE
-    """The project that makes the cluster. One of your own must export `gpuyard.contracts.KubernetesCluster`."""
+    """The name of the project in this repo that creates the cluster. If it is one of your own, it must export
+    `gpuyard.contracts.KubernetesCluster`."""
     mounts_buckets: bool | None = None
-    """Whether the cluster of `context` has GKE's Cloud Storage FUSE driver. Assumed if it starts with `gke_`."""
+    """With `context`, whether that cluster has GKE's Cloud Storage FUSE driver, which jobs need to mount buckets.
+    Defaults to `true` if the context's name starts with `gke_`, and to `false` otherwise."""
     kueue: bool = False
-    """Whether every job waits in its team's Kueue queue, starts whole, and may borrow idle GPUs."""
+    """Whether jobs wait in their team's queue in Kueue, the Kubernetes job queueing system. A distributed job then
+    starts with all its workers or not at all, and teams can borrow each other's idle GPUs."""
     install_kueue: bool = True
-    """With `kueue`: set `false` if the cluster has Kueue 0.19 or newer already."""
+    """Whether to install Kueue in the cluster when `kueue` is on. Set `false` if the cluster already has Kueue 0.19 or
+    newer."""
     mark_bad_nodes: bool = True
-    """Whether a job that finds bad GPUs keeps its team off that node. It installs an admission policy."""
+    """Whether a job that finds bad GPUs keeps its team's later pods off that node. It installs a
+    ValidatingAdmissionPolicy, so set `false` if you may not create one in the cluster."""
     jobs: dict[Name, Job] = Field(default_factory=dict)
-    """By name."""
+    """The training jobs, each under a name that you choose. Deploying a new or changed job starts it, unless it has
+    `start: false`."""
 
     def needs(self, environment: Environment) -> tuple[type[Contract], ...]:
         if self.context:

@@ -44,21 +44,26 @@ class Nat(Word):
 
 class Vpc(Section):
     cidr: Cidr = "10.0.0.0/16"
-    """The VPC's range, from /16 to /22."""
+    """The VPC's range of IP addresses, in CIDR notation. Its size must be from /16 to /22."""
     zones: Distinct[Lower] = Field(default_factory=list)
-    """Each gets a private subnet. Adding one renumbers no other."""
+    """The availability zones that each get a private subnet, such as `us-west-2a`; a new VPC needs at least one. Adding
+    a zone doesn't change the addresses of the others."""
     nat: Nat = Nat.SINGLE
-    """With `none`, hosts reach only AWS's services, through endpoints. For an adopted VPC, say what it has."""
+    """How machines reach the internet: through a `single` NAT gateway, through one gateway `per-zone`, or with `none`
+    not at all, so that they reach only AWS services. With `vpcId`, say what that VPC already has."""
     nat_zone: Lower | None = None
-    """Where a `single` gateway is. Defaults to the first of `zones`."""
+    """With `nat: single`, the availability zone of the NAT gateway. Defaults to the first of `zones`."""
     endpoints: Distinct[Lower] = Field(default_factory=list)
-    """More services to reach through interface endpoints, such as `ecr.dkr`."""
+    """AWS services to create interface VPC endpoints for, such as `ecr.dkr`. By default there are none, except that
+    `nat: none` always adds those that the projects need."""
     flow_logs: bool = True
-    """Whether traffic is logged, for 30 days."""
+    """Whether to record the VPC's traffic in flow logs, which are kept for 30 days."""
     vpc_id: Annotated[Text, matching(r"vpc-[0-9a-f]+", "a VPC's id")] | None = None
-    """An existing VPC to adopt. Nothing in it is changed."""
+    """The id (`vpc-...`) of an existing VPC to use instead of creating one. You must also set `subnets`, and nothing in
+    that VPC is changed."""
     subnets: dict[Lower, Annotated[Text, matching(r"subnet-[0-9a-f]+", "a subnet's id")]] = Field(default_factory=dict)
-    """The adopted VPC's private subnet in each zone."""
+    """With `vpcId`, the existing private subnet to use in each availability zone, such as
+    `us-west-2a: subnet-0123abcd`."""
 
     @property
     def nat_zones(self) -> list[str]:
@@ -108,11 +113,12 @@ class Vpc(Section):
 
 class GcpRanges(Section):
     nodes: Cidr = "10.16.0.0/20"
-    """The subnetwork's own range."""
+    """The subnetwork's primary range of IP addresses, in CIDR notation, from which GKE's nodes get theirs."""
     pods: Cidr = "10.32.0.0/14"
-    """Each node takes a /24 of it by default."""
+    """The range of IP addresses for Kubernetes pods, in CIDR notation. By default each node takes a /24 of it, so its
+    size limits the number of nodes."""
     services: Cidr = "10.20.0.0/20"
-    """For Kubernetes Services."""
+    """The range of IP addresses for Kubernetes Services, in CIDR notation."""
 
     def contract(self, network: Id, subnetwork: Id) -> GcpNetwork:
         return GcpNetwork(
@@ -138,9 +144,10 @@ class Settings(ProjectSettings):
     exports = (AwsNetwork, GcpNetwork)
 
     aws: Vpc = Field(default_factory=Vpc)
-    """The VPC. Unused where the environment leaves AWS out."""
+    """The settings of the AWS VPC. They are ignored if the environment file has no `aws` section."""
     gcp: GcpRanges = Field(default_factory=GcpRanges)
-    """The GCP network. Unused where the environment leaves Google Cloud out."""
+    """The address ranges of the Google Cloud network, which must not overlap. They are ignored if the environment file
+    has no `gcp` section."""
 
     def takes_part(self, environment: Environment) -> bool:
         return bool(environment.clouds)

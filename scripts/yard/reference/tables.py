@@ -50,7 +50,7 @@ def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
 def _rows(section: Schema, definitions: Schema, prefix: str) -> Iterator[tuple[str, ...]]:
     for key, given in section["properties"].items():
         entry, default = _resolved(given, definitions), given.get("default")
-        shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
+        shown = "" if default in (None, "") else f"`{default if isinstance(default, str) else json.dumps(default)}`"
         needed = key in section.get("required", ())
         yield f"{prefix}{key}", _takes(entry), "needed" if needed else shown, given.get("description", "")
         for step, inner in ((".", entry), (".<name>.", _value_of(entry)), ("[].", entry.get("items", {}))):

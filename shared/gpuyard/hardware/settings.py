@@ -25,72 +25,85 @@ class Priced(Section):
     """Keys that are left out keep the catalogue's values."""
 
     usd_per_hour: Amount | None = None
-    """The on-demand price in this environment's region."""
+    """The on-demand price of one machine, or of one attachable GPU, in US dollars an hour in this environment's region.
+    Defaults to the catalogue's price, if it has one."""
     spot_usd_per_hour: Amount | None = None
-    """The spot price in this environment's region."""
+    """The spot price of one machine, or of one attachable GPU, in US dollars an hour in this environment's region.
+    Defaults to the catalogue's price, if it has one."""
 
 
 class MachineEntry(Priced):
     architecture: Annotated[Architecture, _spelt_as("x86_64", "arm64")] | None = None
-    """`x86_64` (the default for a new type) or `arm64`."""
+    """The machine's CPU architecture. Defaults to the catalogue's value, or to `x86_64` for a type that the catalogue
+    lacks."""
     vcpus: Positive | None = None
-    """Needed for a new type."""
+    """How many vCPUs one machine has. You must give it for a type that the catalogue lacks."""
     memory: Size | None = None
-    """The nominal memory. Needed for a new type."""
+    """How much memory one machine has, as the cloud advertises it, such as `192Gi`. You must give it for a type that
+    the catalogue lacks."""
     gpus: Count | None = None
-    """GPUs in one host."""
+    """How many GPUs one machine has. Defaults to the catalogue's value, or to 0 for a type that the catalogue lacks."""
     gpu_memory: Size | None = None
-    """The memory of each GPU."""
+    """How much memory each of the machine's GPUs has, such as `80Gi`. Defaults to the catalogue's value."""
 
 
 class Ec2Entry(MachineEntry):
     """An EC2 type to add or correct."""
 
     gpu_model: Text | None = None
-    """Such as `H100`."""
+    """The model of the instance's GPUs, such as `H100`. Defaults to the catalogue's value."""
     gpu_maker: Annotated[Literal["NVIDIA", "AMD"], _spelt_as("NVIDIA", "AMD")] | None = None
-    """`NVIDIA` unless given, or `AMD`."""
+    """Who makes the instance's GPUs. Defaults to the catalogue's value, or to `NVIDIA` for a type that the catalogue
+    lacks."""
     efa_cards: Annotated[Count, Field(le=256)] | None = None
-    """How many network cards take an EFA interface."""
+    """How many of the instance's network cards support EFA, AWS's fast networking for distributed training. Defaults to
+    the catalogue's value, or to 0 for a type that the catalogue lacks."""
     network_cards: Annotated[Positive, Field(le=256)] | None = None
-    """All network cards. If there are more than `efaCards`, the last ones take EFA."""
+    """How many network cards the instance has in all; if that is more than `efaCards`, the last ones are used for EFA.
+    Defaults to the catalogue's value, and is never less than `efaCards`."""
     nvme: Size | None = None
-    """All instance storage together."""
+    """The total size of the instance's local NVMe disks (its instance store). Defaults to the catalogue's value."""
     zones: Many[Ec2Zone] | None = None
-    """The zones that offer the type to your account."""
+    """The availability zones in which your account can launch this type, such as `us-west-2a`. They replace the
+    catalogue's list for their region."""
 
 
 class GceEntry(MachineEntry):
     """A Compute Engine type to add or correct."""
 
     accelerator: Lower | None = None
-    """Such as `nvidia-l4`. Needed for a new type with GPUs."""
+    """Google's name for the machine's GPU model, such as `nvidia-l4`. You must give it for a type with GPUs that the
+    catalogue lacks."""
     local_ssds: Count | None = None
-    """The local SSDs that always come with the type."""
+    """How many local SSDs always come with this machine type. Defaults to the catalogue's value."""
     zones: Many[GceZone] | None = None
-    """The zones that offer the type."""
+    """The zones that offer this machine type, such as `us-central1-a`. They replace the catalogue's list for their
+    region."""
 
 
 class AttachableGpuEntry(Priced):
     """A GPU for N1 machines to add or correct. Its price is for one."""
 
     counts: Many[Positive] | None = None
-    """How many may attach to one machine. Needed for a new GPU."""
+    """The numbers of this GPU that can be attached to one machine, such as `[1, 2, 4]`. You must give them for a GPU
+    that the catalogue lacks."""
     zones: Many[GceZone] | None = None
-    """The zones that offer it."""
+    """The zones that offer this GPU, such as `us-central1-a`. They replace the catalogue's list for their region."""
 
 
 class HardwareSettings(Section):
     """Additions and corrections to the hardware catalogue."""
 
     ec2: dict[Ec2Name, Ec2Entry] = Field(default_factory=dict)
-    """EC2 instance types, by name."""
+    """EC2 instance types to add to the catalogue or correct, each under its name, such as `g5.xlarge`."""
     gce: dict[GceName, GceEntry] = Field(default_factory=dict)
-    """Compute Engine machine types, by name."""
+    """Compute Engine machine types to add to the catalogue or correct, each under its name, such as `g2-standard-8`."""
     attachable_gpus: dict[GceName, AttachableGpuEntry] = Field(default_factory=dict)
-    """GPUs that attach to N1 machines, by name."""
+    """GPU models for Google's N1 machines to add to the catalogue or correct, each under its name, such as
+    `nvidia-tesla-t4`."""
     prices: dict[str, Amount] = Field(default_factory=dict)
-    """Prices of things other than machines, such as `nat_gateway`, in the units that `yard hardware` shows."""
+    """Prices in US dollars that replace the catalogue's for things other than machines, such as `nat_gateway`. Give
+    each in the unit that `yard hardware` shows for it."""
 
     @model_validator(mode="after")
     def _new_entries_are_whole(self) -> Self:

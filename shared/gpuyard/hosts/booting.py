@@ -33,15 +33,18 @@ SESSION_MANAGER = (
 
 class Booted(Section):
     team: Name = DEFAULT_TEAM
-    """Who owns the hosts. They reach its data, and its members reach them through Session Manager."""
+    """The team that owns the hosts, from `teams` in the environment file. The hosts can reach that team's data, and its
+    members can connect to them with Session Manager."""
     disk: Size = 200 * GIB
-    """The boot disk, which goes when its host does."""
+    """The size of each host's boot disk, which is deleted with the host."""
     image_revision: Count = 1
-    """Raise it to move to the newest machine image."""
+    """A counter that you raise to move to Amazon's newest machine image (AMI), which replaces the hosts. Until you do,
+    they keep the image that they have."""
     machine_image: choices.ImageId | None = None
-    """An AMI of your own, in place of Amazon's. It needs cloud-init, the AWS CLI, the SSM agent and any GPU driver."""
+    """The id of an AMI of your own, which needs cloud-init, the AWS CLI, the SSM agent and any GPU driver. By default,
+    hosts with GPUs run Amazon's Deep Learning Base AMI, and others run Amazon Linux 2023."""
     boot_script: Text | None = None
-    """A script in the project's folder that runs as root at a host's first boot."""
+    """The path of a script, relative to this project's folder, that runs as root the first time that a host boots."""
 
     @property
     def uses(self) -> list[Use]:

@@ -48,13 +48,16 @@ Bucket = Annotated[
 
 class Storage(Section):
     file_system: Name | None = None
-    """One that the project `file-systems` makes."""
+    """The name of a shared file system to use, from `fileSystems` in the `file-systems` project."""
     bucket: Bucket | None = None
-    """On GKE only: a Cloud Storage bucket."""
+    """For Kubernetes jobs only, and refused on AWS Batch, Fargate and EC2: the name of a Cloud Storage bucket to use.
+    The cluster needs GKE's Cloud Storage FUSE driver."""
     claim: ObjectName | None = None
-    """On Kubernetes only: a PersistentVolumeClaim that exists in the team's namespace."""
+    """For Kubernetes jobs only, and refused on AWS Batch, Fargate and EC2: the name of an existing
+    PersistentVolumeClaim in the team's namespace to use."""
     folder: Annotated[Text, AfterValidator(_folder)] = ""
-    """The part of it to use."""
+    """The folder of the storage to use, such as `datasets/vision`; by default all of it is used. On AWS Batch and
+    Fargate, an entry of `mounts` can't name a folder of EFS."""
 
     @property
     def sources(self) -> list[str]:
@@ -65,9 +68,10 @@ class Storage(Section):
 
 class Mount(Storage):
     writable: bool = False
-    """Whether it may be written to."""
+    """Whether the mount may be written to. If not, it is read-only."""
     cache: Size | None = None
-    """For a read-only bucket: how much of the node's disk may keep the files that have been read."""
+    """For Kubernetes jobs only, and refused on AWS Batch, Fargate and EC2: how much of the node's disk may cache the
+    files read from a read-only bucket, such as `100Gi`. By default no cache is set up."""
 
 
 @dataclass(frozen=True)
