@@ -23,7 +23,8 @@ SIMULATED = {
     "GCP service identities": "gcp.projects.ServiceIdentity is in Google's beta provider only, so it isn't validated.",
     "GCP look-ups": "The project, the client's settings and Cloud Storage's service account are made up. Others fail.",
     "Kueue": "No chart is installed and no controller runs. Its objects are stored, and queued jobs start at once.",
-    "Kubernetes": "The control plane is real. Nodes are stand-ins, and no image is pulled.",
+    "Kubernetes": "The control plane is real. Nodes are stand-ins, and no image is pulled. No autoscaler runs. "
+    "Network policies are stored, and not enforced.",
 }
 
 
