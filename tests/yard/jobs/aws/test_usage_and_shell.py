@@ -1,5 +1,6 @@
 import json
 import time
+from functools import partial
 
 import pytest
 
@@ -12,25 +13,25 @@ HERE = "us-west-2:123456789012"
 POOL = f"gpuyard-dev-a10g-spot-{'1' * 26}"
 TASK = f"arn:aws:ecs:{HERE}:task/AWSBatch-{POOL}-uuid/abc"
 OURS = {"tags": {"stack": "gpuyard-dev"}}
-NOW = int(time.time())
 
 
-def ago(hours):
-    return int((NOW - hours * 3600) * 1000)
+def ago(now, hours):
+    return int((now - hours * 3600) * 1000)
 
 
-def described(name, team, gpus, *attempts, status="SUCCEEDED", **more):
+def described(now, name, team, gpus, *attempts, status="SUCCEEDED", **more):
     record = json.dumps({"submitter": f"{team}-person", "usdPerHour": 2 * gpus})
     return {
         **dict.fromkeys(("jobId", "jobName"), name),
         "jobQueue": "gpuyard-dev-default",
         "jobDefinition": f"job-definition/gpuyard-dev_{team}_train:1",
         "status": status,
-        "startedAt": ago(0),
+        "startedAt": ago(now, 0),
         "parameters": {"GPUYARD_RECORD": record},
         "container": {"resourceRequirements": [{"type": "GPU", "value": str(gpus)}], "taskArn": TASK},
         "attempts": [
-            {"startedAt": ago(start), "stoppedAt": ago(end), "statusReason": why} for start, end, why in attempts
+            {"startedAt": ago(now, start), "stoppedAt": ago(now, end), "statusReason": why}
+            for start, end, why in attempts
         ],
         **more,
     }
@@ -38,28 +39,30 @@ def described(name, team, gpus, *attempts, status="SUCCEEDED", **more):
 
 @pytest.fixture
 def usage(repo, wire):
+    now = int(time.time())
+    job = partial(described, now)
     array = {"arrayProperties": {"size": 2}}
     ended = {
         "vision": [
-            described("old", "vision", 2, (500, 497, "Host EC2 (instance i-1) terminated."), (496, 495, "")),
-            described("nodes", "vision", 1, (3, 2, ""), nodeProperties={"numNodes": 4, "mainNode": 0}),
-            described("nodes#1", "vision", 1, (3, 2, "")),
+            job("old", "vision", 2, (500, 497, "Host EC2 (instance i-1) terminated."), (496, 495, "")),
+            job("nodes", "vision", 1, (3, 2, ""), nodeProperties={"numNodes": 4, "mainNode": 0}),
+            job("nodes#1", "vision", 1, (3, 2, "")),
         ],
         "speech": [
-            described("a", "speech", 1, **array),
-            *(described(f"a:{n}", "speech", 1, (25, 23, "")) for n in (0, 1)),
+            job("a", "speech", 1, **array),
+            *(job(f"a:{n}", "speech", 1, (25, 23, "")) for n in (0, 1)),
         ],
     }
     reports = [
-        {"jobId": "old", "attempt": 1, "gpuUse": 0.5, "savedAt": ago(498) / 1000},
+        {"jobId": "old", "attempt": 1, "gpuUse": 0.5, "savedAt": ago(now, 498) / 1000},
         {"jobId": "old", "gpuUse": "?"},
     ]
-    live = [described("held", "speech", 3, status="STARTING"), described("next", "vision", 1, status="RUNNABLE")]
+    live = [job("held", "speech", 3, status="STARTING"), job("next", "vision", 1, status="RUNNABLE")]
 
     def events(asked):
         team = asked["logGroupName"].rpartition("/")[2]
         # An event can come twice.
-        said = [("batch", {"detail": job}) for job in ended.get(team, ()) * 2] + [
+        said = [("batch", {"detail": each}) for each in ended.get(team, ()) * 2] + [
             ("launchers", each) for each in reports
         ]
         return {"events": [{"logStreamName": name, "timestamp": 1, "message": json.dumps(each)} for name, each in said]}
@@ -74,7 +77,7 @@ def usage(repo, wire):
             "computeEnvironments": [pool | OURS, pool | {"computeEnvironmentArn": "other"}]
         },
         "DescribeJobQueues": {"jobQueues": [queue | OURS]},
-        "ListJobs": {"jobSummaryList": [{key: job[key] for key in ("jobId", "jobName", "status")} for job in live]},
+        "ListJobs": {"jobSummaryList": [{key: each[key] for key in ("jobId", "jobName", "status")} for each in live]},
         "DescribeJobs": {"jobs": live},
     }
     return lambda *options: repo.run("usage", "dev", *options)
@@ -129,7 +132,7 @@ def test_member_sees_what_other_teams_hold_but_not_their_runs(usage, wire, repo)
 
 
 def test_list_shows_the_submitter_gpus_pool_and_place_in_the_queue(job, wire, batch_says):
-    asked = described("", "vision", 1, status="RUNNABLE")
+    asked = described(time.time(), "", "vision", 1, status="RUNNABLE")
     batch_says("train", {key: asked[key] for key in ("status", "parameters", "container")})
     handle = job("status", "train", "--json").json["runs"][0]["handle"]
     wire.answers["GetJobQueueSnapshot"] = {
