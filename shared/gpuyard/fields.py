@@ -58,7 +58,9 @@ class Section(BaseModel):
         for key, value in (given or {}).items():
             if (canonical := known.get(fold(key))) is None:
                 fix = suggestion(key, known.values(), "The project's README lists those that are.")
-                values[key] = UnwantedKey(f'"{key}" is not a setting here. {fix}', nearest(key, known.values()))
+                if not (meant := nearest(key, known.values())) and isinstance(value, dict):
+                    fix += " If it belongs under another key, check its indentation."
+                values[key] = UnwantedKey(f'"{key}" is not a setting here. {fix}', meant)
             elif canonical in spelt:
                 other = spelt[canonical] if key == canonical else key
                 values[other] = UnwantedKey(f'"{key}" and "{spelt[canonical]}" are the same key. Keep one of them.')

@@ -25,8 +25,9 @@ pytestmark = pytest.mark.slow
 
 INSTALLATION = {
     "python3 -m venv tools": f"ln -s {shlex.quote(sys.prefix)} tools",
-    "tools/bin/pip install 'gpuyard[sandbox] @ git+URL'": "test -x tools/bin/yard",
-    "git clone URL infra": "test -d infra/.git",
+    "tools/bin/pip install --upgrade pip": "true",
+    "tools/bin/pip install 'gpuyard[sandbox] @ git+GPUYARD_URL'": "test -x tools/bin/yard",
+    "git clone INFRA_URL infra": "test -d infra/.git",
     "(cd infra && make install)": "test -x infra/.venv/bin/yard",
 }
 
@@ -102,7 +103,7 @@ def engineer(folder):
 def test_platform_guide_ends_in_the_report_that_the_workflow_posts(engineer, folder):
     assert engineer.seen.count(NOTICE) == 1
     report = (folder / "report.md").read_text()
-    assert "Sandbox: no cloud is called" in report
+    assert NOTICE in report
     assert "14336 → 49152" in report
 
     steps = yaml.safe_load((folder / "infra/.github/workflows/preview.yml").read_text())["jobs"]["preview"]["steps"]

@@ -84,13 +84,27 @@ def test_wheel_writes_a_repo_that_checks_and_with_the_extra_deploys(wheel, tmp_p
     assert "checkpoints-012345678901" in json.dumps(report)
 
 
-def test_git_url_writes_a_repo_that_installs_its_lock_and_deploys(tmp_path):
-    source, repo = tmp_path / "source", Existing(tmp_path / "infra")
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
     for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         if (ROOT / name).is_file():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, source / name)
     commit(source)
+    return source
+
+
+def test_guides_first_commands_install_a_checkout_with_pythons_own_pip(source, tmp_path):
+    block = (ROOT / "docs/platform-guide.md").read_text().split("```sh\n")[1].partition("```")[0]
+    # The other tests here install the dependencies, with uv, which is quicker.
+    script = block.replace("python3", sys.executable).replace("GPUYARD_URL'", f"{source.as_uri()}' --no-deps")
+    found = run("bash", "-ec", f"{script}command -v yard", folder=tmp_path)
+    assert found.endswith(f"{tmp_path}/tools/bin/yard\n")
+
+
+def test_git_url_writes_a_repo_that_installs_its_lock_and_deploys(source, tmp_path):
+    repo = Existing(tmp_path / "infra")
     yard = install(tmp_path, f"gpuyard @ git+{source.as_uri()}")
     run(yard, "init", repo.root, "--cloud", "aws", "--project", "k8s-jobs", "--context", "ours", folder=tmp_path)
     written, tools = own_files(repo.root), installed(tmp_path / "tools")

@@ -4,6 +4,8 @@ import json
 import subprocess
 from types import SimpleNamespace
 
+import pytest
+
 from gpuyard.guardrails import GUARDRAILS_OUTPUT, record
 from support import steps
 from yard import checking
@@ -55,6 +57,24 @@ def test_opened_port_and_dropped_denial_are_told():
         "p: anyone gains tcp port 22 on security group jobs.",
         "p: anyone is no longer denied s3:* on arn:aws:s3:::b.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("operator", "arn", "start"),
+    [
+        ("ArnEquals", f"{ACCOUNT}:role/a", f"p: arn:aws:iam::{ACCOUNT}:role/a gains kms:Decrypt on key k."),
+        ("ArnEquals", "999999999999:role/a", "p: arn:aws:iam::999999999999:role/a, of another AWS account, gains"),
+        ("ArnEquals", "*:role/a", "p: anyone gains kms:Decrypt on key k when"),
+        ("ArnNotEquals", f"{ACCOUNT}:role/a", "p: anyone gains kms:Decrypt on key k when"),
+        ("ArnEqualsIfExists", f"{ACCOUNT}:role/a", "p: anyone gains kms:Decrypt on key k when"),
+    ],
+)
+def test_everyone_is_narrowed_only_by_a_condition_that_names_principals_exactly(operator, arn, start):
+    statement = {"Effect": "Allow", "Principal": {"AWS": "*"}, "Action": "kms:Decrypt", "Resource": "*"}
+    statement["Condition"] = {operator: {"aws:PrincipalArn": f"arn:aws:iam::{arn}"}}
+    step = Step("create", "aws:kms/key:Key", "a::b::c::k", {"policy": json.dumps({"Statement": statement})})
+    [line] = map("".join, access.changes([StackResult("p", steps=[step])], ACCOUNT))
+    assert line.startswith(start)
 
 
 def test_long_list_of_access_leaves_room_for_the_destructive_steps():

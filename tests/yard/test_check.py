@@ -48,6 +48,7 @@ def test_all_problems_of_all_files_come_at_once(yard):
         ({"exemptions": EXEMPTION | {"reason": " "}}, "exemptions[0].reason", "Say why"),
         ({"exemptions": EXEMPTION | {"until": "01/02/2030"}}, "exemptions[0].until", "like 2027-03-31"),
         ({"teams.vision.members": "vision@example.com"}, "teams.vision.members[0]", "group:"),
+        ({"vision": {"gpuQuota": 8}}, "vision", "check its indentation"),
         ({"tags.team": "x"}, "tags.team", "themselves"),
         ({"aws.account": "12345"}, "aws.account", "12 digits"),
     ],

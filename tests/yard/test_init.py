@@ -38,6 +38,14 @@ def test_own_account_region_and_names_replace_the_examples(example, tmp_path):
     assert repo.run("check").status == 0
 
 
+def test_next_steps_say_which_of_them_reach_a_real_account(example, tmp_path):
+    repo, started = initialised(example, tmp_path, "--empty", "--aws-region", "us-east-1")
+    for said in (started, repo.run("add", "dev", "ecs-batch").out):
+        harmless, real = said.split("On your real account:")
+        assert harmless.endswith("To try it with no account:\n  yard up dev --sandbox\n")
+        assert "  yard up dev\n" in real
+
+
 def test_project_brings_what_it_reads(example, tmp_path):
     repo, _ = initialised(example, tmp_path, "--cloud", "gcp", "--project", "k8s-jobs")
     assert {path.name for path in repo.root.glob("projects/*")} == {"network", "artifacts", "gke-cluster", "k8s-jobs"}

@@ -120,3 +120,9 @@ def test_a_failed_deploy_tells_what_it_did_from_what_a_failed_preview_planned():
         report = Report("up", "dev", [stack])
         assert heading in terminal.render(report)
         assert report.as_json()["stacks"][0]["applied"] is not is_preview
+
+
+def test_verdict_counts_the_stacks_that_change():
+    stacks = [StackResult("a"), StackResult("b"), StackResult("c", steps=[Step("update", VOLUME, "a::b::c::d")])]
+    assert "1 to update in 1 stack." in markdown.render(Report("preview", "dev", stacks))
+    assert "No changes in 2 stacks." in markdown.render(Report("preview", "dev", stacks[:2]))

@@ -38,4 +38,5 @@ def add(
         print(f"Nothing to add: {env} has {', '.join(projects)} already.")
         return
     print(*(f"Wrote {name}" for name in written), *advice.about(check(repo, env)), sep="\n")
-    print(f"Each project's README lists its settings. Next:\n  yard check {env}\n  yard up {env}")
+    print(f"Each project's README lists its settings. Next:\n  yard check {env}")
+    print(f"To try it with no account:\n  yard up {env} --sandbox\nOn your real account:\n  yard up {env}")

@@ -55,5 +55,7 @@ def cost(env: Env, as_json: AsJson = False) -> None:
     print(
         "\nOn-demand list prices, for spot too. Traffic, requests, logs, buckets, snapshots and boot disks are extra."
     )
+    if any(line["project"] == "ecs-batch" and line["maxGpus"] for line in lines):
+        print("Batch can overshoot a pool's limit by one host, which is counted, unless the pool is reserved.")
     if total.unknown_prices:
         print(f"The total leaves out {counted(total.unknown_prices, 'unknown price')}. Add them under `hardware`.")

@@ -69,11 +69,12 @@ def init(
     written = write_repo(folder, projects, choices)
     if written.left_out:
         print("Left out, since the region lacks their machine types:", *written.left_out, sep="\n  ")
-    steps = [f"cd {shlex.quote(str(folder))}", f"yard up {name} --sandbox", f"yard doctor {name}"]
+    steps = [f"yard doctor {name}"]
     if CiAccess.project in written.checked.projects:
         steps.append(f"yard bootstrap {name}")
     steps.append(f"yard up {name}")
-    print(*advice.about(written.checked), f"Wrote {folder}. Next:", sep="\n")
-    print(*(f"  {step}" for step in steps), sep="\n")
+    print(*advice.about(written.checked), f"Wrote {folder}. Next:\n  cd {shlex.quote(str(folder))}", sep="\n")
+    print(f"To try it with no account:\n  yard up {name} --sandbox")
+    print("On your real account:", *steps, sep="\n  ")
     if empty:
         print(f"Grow it with `yard add {name} PROJECT`.")

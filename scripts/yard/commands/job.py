@@ -169,6 +169,9 @@ def list_runs(
             shown = {"name", "team", "mode", "workers", "gpus", "cpus", "memory_mib", "timeout_seconds", "retries"}
             listed = [{"backend": at, **each.model_dump(include=shown, by_alias=True)} for at, each in jobs]
             print_json({"jobs": listed, "unreachable": places.unreachable})
+        elif not jobs:
+            up = f"`yard up {env}{' --sandbox' * sandbox}`"
+            remark(f"Found no deployed job that you can submit. Jobs in the settings are listed after {up}.")
         else:
             rows = [(each.name, each.team, at, each.mode, showing.size_of(each)) for at, each in jobs]
             print_table(("JOB", "TEAM", "ON", "MODE", "SIZE"), sorted(rows))
@@ -183,7 +186,7 @@ def list_runs(
     elif runs:
         showing.print_runs(runs)
     else:
-        remark(f"No runs. `yard job list {env} --declared` shows what can be submitted.")
+        remark(f"No runs. `yard job list {env} --declared{' --sandbox' * sandbox}` shows what can be submitted.")
 
 
 @app.command()

@@ -38,10 +38,10 @@ def start(
     """Start the sandbox, unless it is running. It runs until `yard sandbox stop`."""
     folder = _folder()
     was_running = control.running(folder)
-    control.start(folder, run_pods=run_pods)
+    jobs = ", and runs jobs as local processes" if control.start(folder, run_pods=run_pods)["runPods"] else ""
     if pytorch:
         tools.install("pytorch")
-    print(f"The sandbox is {'already ' if was_running else ''}running. Stop it with `yard sandbox stop`.")
+    print(f"The sandbox is {'already ' if was_running else ''}running{jobs}. `yard sandbox stop` ends it.")
     if not was_running:
         print(simulated.NOTICE)
 

@@ -1,5 +1,6 @@
 """Turns a declared job and a user's overrides into runs, and says whether they fit and what they can cost."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from yard.printing import counted, dollars
 STEM_LENGTH = 40
 # No vowels, so that an id spells no word.
 ID_CHARACTERS = "bcdfghjkmnpqrstvwxz23456789"
+RELATIVE_SCRIPT = re.compile(r"[\w.][\w./-]*\.(py|sh)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Grid:
     """The run's, or what the ids of several start with."""
     requests: list[Request]
     points: list[dict[str, str]]
+    absent_script: str | None = None
+    """One that the command names and the code lacks. The image may have it, so it is no reason to refuse."""
 
 
 def stem(job: str) -> str:
@@ -83,7 +87,8 @@ def plan(
         requests.append(request)
     if problems:
         raise refusal(problems)
-    return Grid(common, requests, points)
+    script = next(filter(RELATIVE_SCRIPT.fullmatch, requests[0].command or declared.command), None)
+    return Grid(common, requests, points, script if script and code and not code.holds(script) else None)
 
 
 def _code_problems(job: Runnable, settings: Job, code: Archive) -> Iterator[Problem]:

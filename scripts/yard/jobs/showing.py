@@ -47,7 +47,7 @@ def print_runs(runs: Sequence[Run]) -> None:
 
 def origin_of(record: Record) -> str:
     if record.commit is None:
-        return ", from no commit"
+        return ", not from a git commit"
     return f", from commit {record.commit[:12]}{' with uncommitted changes' * bool(record.dirty)}"
 
 

@@ -36,9 +36,12 @@ class Submission:
         remark(f"{requests[0].job.name} on {self._backend.name}: {each}{showing.size_of(requests[0])}.\n{self.price}")
         if code := self._code:
             size = show_size(code.size) if code.size >= MIB else "under 1Mi"
-            remark(f"The code is {counted(len(code.members), 'file')}, {size}{showing.origin_of(requests[0].record)}.")
+            files = f"{counted(len(code.members), 'file')} in {code.folder}"
+            remark(f"The code is {files}, {size}{showing.origin_of(requests[0].record)}.")
             for name, why in code.left_out.items():
                 remark(f"Leaving out {name}, which {why}.")
+        if script := self._grid.absent_script:
+            remark(f"Warning: the command names {script}, which isn't in the code. Check --code, and .gitignore.")
         for text in self._backend.remarks(requests[0]):
             remark(text)
         if ask and sys.stdin.isatty() and not typer.confirm("Submit?", default=True, err=True):

@@ -58,7 +58,7 @@ class Drill:
         remark(f"Taking the host away after {time.time() - first.began:.1f} s, with {notice}.")
         self._until(lambda _: second.began != NEVER)
         if second.began != NEVER and any(file.lasts for file in first.others()):
-            remark("The second attempt has started, on an empty disk.")
+            remark("The second attempt has started, as on a new host.")
             self._until(lambda now: self._has_shown_enough(first, second, now))
 
     def _until(self, is_time: Callable[[float], bool]) -> None:

@@ -57,7 +57,7 @@ def _rank(who: str, when: str, account: str | None) -> int:
     if who == ANYONE:
         return PERSON if when else PUBLIC
     if arn := ACCOUNT.fullmatch(who):
-        return PERSON if arn[1] == account else FOREIGN
+        return FOREIGN if arn[1] != account else MACHINE if ":role/aws-service-role/" in who else PERSON
     return PERSON if who.startswith(("user:", "group:", "domain:", "principal")) or who[:1].isdigit() else MACHINE
 
 

@@ -41,12 +41,25 @@ def _policy(document: Any, *, holder: str = "", guarded: str = "") -> Iterator[G
         yield Grant(holder or "someone", HIDDEN_POLICY, guarded)
         return
     for statement in (each for each in statements if isinstance(each, dict)):
-        when = _condition(statement.get("Condition"))
+        condition, principals = statement.get("Condition", {}), _listed(statement, "Principal")
+        if principals == ["*"] and (pinned := _pinned_principals(condition)):
+            principals, condition = pinned, condition | {"ArnEquals": {}}
+        when = _condition(condition)
         places = [place for place in _listed(statement, "Resource") if not (guarded and place == "*")] or [guarded]
-        for who in [holder] if holder else _listed(statement, "Principal"):
+        for who in [holder] if holder else principals:
             for action in _listed(statement, "Action"):
                 for place in places:
                     yield Grant(ANYONE if who == "*" else who, action, place, when, statement.get("Effect") == "Deny")
+
+
+def _pinned_principals(condition: Any) -> list[str]:
+    """Those that `*` comes to, when a condition names them exactly."""
+    test = condition.get("ArnEquals") if isinstance(condition, dict) else None
+    if not isinstance(test, dict) or test.keys() != {"aws:PrincipalArn"}:
+        return []
+    arns = _listed(test, "aws:PrincipalArn")
+    # ArnEquals takes wildcards and variables too.
+    return [] if set("*?$") & set("".join(arns)) else arns
 
 
 def _listed(statement: Inputs, key: str) -> list[str]:

@@ -18,7 +18,8 @@ def render(report: Report, most_bytes: int = MOST_BYTES) -> str:
     """Sections come in order of importance, so cutting from the end cuts the least important."""
     parts = [f"## {_prose(report.environment)}: {_prose(verdict(report))}"]
     if report.simulated:
-        parts.append(_prose(report.simulated))
+        pieces = enumerate(report.simulated.split("`"))
+        parts.append("".join(_code(piece) if index % 2 else _prose(piece) for index, piece in pieces))
     room, cut, is_full = most_bytes - ROOM_FOR_CUTS - sum(_size(part) + 2 for part in parts), 0, False
     for section in sections(report):
         kept: list[str] = []

@@ -41,7 +41,8 @@ def verdict(report: Report) -> str:
     summary = _tally([step for stack in stacks for step in stack.steps], is_done=report.command != "preview")
     waiting = sum(len(gate.unapproved(stack)) for stack in stacks) if report.command == "preview" else 0
     approval = f" Approval is needed for {counted(waiting, 'destructive step')}." if waiting else ""
-    return f"{summary[0].upper()}{summary[1:]} in {counted(len(stacks), 'stack')}.{approval}"
+    changed = sum(bool(stack.steps) for stack in stacks) or len(stacks)
+    return f"{summary[0].upper()}{summary[1:]} in {counted(changed, 'stack')}.{approval}"
 
 
 def sections(report: Report) -> list[Section]:
@@ -136,9 +137,9 @@ def _cost(report: Report) -> Iterator[Entry]:
     for key, what in (("idleUsdPerHour", "Idle"), ("maxUsdPerHour", "With every pool full")):
         if change := round(after[key] - before[key], 2):
             difference = f"{'+' if change > 0 else '-'}{dollars(abs(change))}"
-            yield (f"{what}: {dollars(before[key])} to {dollars(after[key])} ({difference})",)
+            yield (f"{what}: from {dollars(before[key])} to {dollars(after[key])} ({difference})",)
     if before["maxGpus"] != after["maxGpus"]:
-        yield (f"GPUs at most: {before['maxGpus']:g} to {after['maxGpus']:g}",)
+        yield (f"GPUs at most: from {before['maxGpus']:g} to {after['maxGpus']:g}",)
 
 
 def _notes(report: Report) -> Iterator[Entry]:

@@ -37,7 +37,7 @@ class Archive:
         try:
             if not folder.is_dir():
                 raise Refusal(f"--code: {folder} is not a folder. Name the one that holds your code, such as `.`.")
-            self._folder = folder.resolve()
+            self.folder = folder.resolve()
             self._read(self._within_limits(self._candidates()))
             if not self.members:
                 raise Refusal(f"--code: {folder} holds no file to send. Check the path, and its .gitignore.")
@@ -45,7 +45,7 @@ class Archive:
             """Its path in the archive."""
         except OSError as error:
             raise Refusal(f"{error.filename} can't be read: {error.strerror}. Mend that, or leave it out.") from None
-        self.origin = selecting.origin_of(self._folder)
+        self.origin = selecting.origin_of(self.folder)
 
     @cached_property
     def digest(self) -> str:
@@ -74,6 +74,10 @@ class Archive:
                 archive.addfile(entry, io.BytesIO(member.content))
         return buffer.getvalue()
 
+    def holds(self, name: str) -> bool:
+        path = Path(os.path.realpath(self.folder / name))
+        return path.is_relative_to(self.folder) and str(path.relative_to(self.folder)) in self.members
+
     def largest(self) -> str:
         return _largest({name: len(member.content) for name, member in self.members.items()})
 
@@ -83,16 +87,16 @@ class Archive:
             if parent and not is_sent(parent.rpartition("/")[0]):
                 return False
             # git lists a tracked file even if a link has taken the place of its folder.
-            if parent and (self._folder / parent).is_symlink():
+            if parent and (self.folder / parent).is_symlink():
                 return False
-            if parent and any((self._folder / parent / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
+            if parent and any((self.folder / parent / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
                 self.left_out[f"{parent}/"] = "is a Python environment"
                 return False
             return True
 
         found = {}
-        for name in selecting.listed(self._folder):
-            if is_sent(name.rpartition("/")[0]) and os.path.lexists(path := f"{self._folder}/{name}"):
+        for name in selecting.listed(self.folder):
+            if is_sent(name.rpartition("/")[0]) and os.path.lexists(path := f"{self.folder}/{name}"):
                 found[name] = os.lstat(path)
         return {name: each for name, each in found.items() if stat.S_ISREG(each.st_mode) or stat.S_ISLNK(each.st_mode)}
 
@@ -110,9 +114,9 @@ class Archive:
 
     def _read(self, files: dict[str, os.stat_result]) -> None:
         for name, status in files.items():
-            path = self._folder / name
+            path = self.folder / name
             if stat.S_ISLNK(status.st_mode):
-                if (target := Path(os.path.realpath(path))).is_relative_to(self._folder):
+                if (target := Path(os.path.realpath(path))).is_relative_to(self.folder):
                     self.members[name] = Member(link=os.path.relpath(target, path.parent))
                 else:
                     self.left_out[name] = "is a link that leaves the folder"
@@ -128,7 +132,7 @@ class Archive:
         path, content = file.resolve(), file.read_bytes()
         if why := credentials.suspicion("", content):
             raise Refusal(f"--requirements: {file} {why}. Name a variable instead, as ${{TOKEN}}, and set a secret.")
-        name = str(path.relative_to(self._folder)) if path.is_relative_to(self._folder) else OUTSIDE_REQUIREMENTS
+        name = str(path.relative_to(self.folder)) if path.is_relative_to(self.folder) else OUTSIDE_REQUIREMENTS
         self.members[name] = Member(content)
         return name
 

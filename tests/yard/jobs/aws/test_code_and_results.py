@@ -1,4 +1,5 @@
 import json
+import re
 import uuid
 
 import pytest
@@ -54,6 +55,32 @@ def test_code_is_uploaded_once_for_a_grid_and_not_again_while_it_is_unchanged(jo
     runs = job("status", first.json["id"], "--json").json["runs"]
     assert [(run["point"], run["code"]) for run in runs] == [({"lr": n}, first.json["code"]["digest"]) for n in "12"]
     assert all(run["submitter"].startswith("arn:") and run["results"].endswith(run["id"]) for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("command", "absent"),
+    [
+        ("python ./train.py --log out.py", None),
+        ("python /opt/in-the-image.py", None),
+        ("python -m train", None),
+        ("python experiment/train.py", "experiment/train.py"),
+        ("bash ../run.sh", "../run.sh"),
+    ],
+)
+def test_script_that_the_code_lacks_is_warned_of(job, code, command, absent):
+    said = job("submit", "train", "--code", code, "--dry-run", "--", *command.split()).err
+    assert f"2 files in {code}," in said
+    assert re.findall(r"the command names (\S+), which isn't in the code", said) == [absent] * bool(absent)
+
+
+def test_declared_command_is_held_against_the_code_too(job, code):
+    assert "names prepare.py" in job("submit", "preprocess", "--code", code, "--dry-run").err
+    assert "names prepare.py" not in job("submit", "preprocess", "--dry-run").err
+
+
+def test_empty_list_of_jobs_says_how_they_get_there(job):
+    result = job("list", "train", "--declared", "--team", "default")
+    assert (result.out, "`yard up dev`" in result.err) == ("", True)
 
 
 def test_task_is_launched_by_overrides_alone(job, wire, code):
