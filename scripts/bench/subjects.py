@@ -46,7 +46,8 @@ def write_multiple(root: Path, name: str, times: int) -> None:
     environment["teams"] = _repeated(environment["teams"], times)
     environment["budget"] = {key: ceiling * times for key, ceiling in environment["budget"].items()}
     (root / layout.environment_file(name)).write_text(yaml.safe_dump(environment))
-    for source in root.glob("projects/*/Pulumi.dev.yaml"):
+    # An account has one identity provider for GitHub, and dev's makes it.
+    for source in set(root.glob("projects/*/Pulumi.dev.yaml")) - {root / "projects/ci-access/Pulumi.dev.yaml"}:
         config = yaml.safe_load(source.read_text())["config"]
         config = {
             key: _repeated(value, times) if key.endswith(NAMED_SECTIONS) else value for key, value in config.items()
