@@ -13,13 +13,13 @@ from yard.repo import Repo
 from yard.starting import newer_settings, record, shipped
 from yard.starting.notices import upgrade_notices
 
+pytestmark = pytest.mark.slow
+
 TRAINER = "examples/trainer/train.py"
 OWN_RULE = '''"""Our volumes."""
 
 from gpuyard.policy.resources import resources
 from gpuyard.policy.rules import rule
-
-pytestmark = pytest.mark.slow
 
 
 @rule(resources("aws.ebs.Volume"))
