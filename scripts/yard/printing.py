@@ -9,7 +9,12 @@ from typing import Any
 from gpuyard.errors import Problem
 
 
-def print_json(document: object) -> None:
+def print_json(document: dict[str, Any], *, sandbox: bool = False) -> None:
+    """A document outlives the terminal that showed the sandbox's banner, so it carries its own."""
+    if sandbox:
+        from yard_sandbox.simulated import NOTICE
+
+        document = document | {"simulated": NOTICE}
     print(json.dumps(document, indent=2, default=str))
 
 

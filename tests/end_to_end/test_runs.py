@@ -13,6 +13,7 @@ from gpuyard.hardware import Catalogue
 from support.kube import eventually
 from support.sandbox import REPO, YARD, copy_of_repo
 from yard_sandbox import tools
+from yard_sandbox.simulated import NOTICE
 
 pytestmark = pytest.mark.slow
 
@@ -112,6 +113,18 @@ def test_grid_gets_its_requirements_and_each_runs_results_are_fetched(me, name, 
     assert re.search(rf"{grid}-1 +b +(s3|gs)://", me.job("status", grid, "--on", backend).stdout)
     me.job("fetch", grid, "results", "--on", backend)
     assert [(me.folder / f"results/{grid}-{n}/said").read_text() for n in (0, 1)] == ["hello a\n", "hello b\n"]
+
+
+def test_each_json_report_of_the_sandbox_says_so(me):
+    save = "mkdir -p $CHECKPOINT_DIR; touch $CHECKPOINT_DIR/result"
+    started = json.loads(me.job("submit", "preprocess", "--json", "--wait", "--", "sh", "-c", save).stdout)
+    run = started["runs"][0]["id"], "--on", "fargate"
+    asked = [("list",), ("list", "--declared"), *((each, *run) for each in ("status", "logs", "why", "cancel"))]
+    asked += [("fetch", *run, "results"), ("submit", "preprocess", "--dry-run")]
+    reports = {each: json.loads(me.job(*each, "--json").stdout) for each in asked}
+    for command, *rest in (("outputs", "network"), ("drift", "network"), ("doctor",), ("usage",)):
+        reports[command] = me.copy.yard_json(command, "dev", *rest, "--sandbox", status=None)
+    assert {name: report for name, report in reports.items() if report.get("simulated") != NOTICE} == {}
 
 
 def test_usage_gives_what_the_runs_took_by_their_known_times(me):

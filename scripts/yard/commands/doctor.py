@@ -31,7 +31,7 @@ def doctor(
             found.append({"environment": name, **asdict(finding)})
     failures = sum(each["status"] is Status.FAILED for each in found)
     if as_json:
-        print_json({"ok": not failures, "findings": found})
+        print_json({"ok": not failures, "findings": found}, sandbox=sandbox)
     else:
         print(f"\n{counted(failures, 'check')} failed." if failures else "\nNo check failed.")
     raise typer.Exit(1 if failures else 0)

@@ -45,7 +45,8 @@ def drift(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_json
             }
             for name, result in results.items()
         ]
-        print_json({"ok": not failed and not drifted, "drift": bool(drifted), "stacks": stacks, "notes": notes})
+        ok = not failed and not drifted
+        print_json({"ok": ok, "drift": bool(drifted), "stacks": stacks, "notes": notes}, sandbox=sandbox)
     else:
         for name, result in results.items():
             for step in result.drifted:

@@ -91,7 +91,7 @@ def submit(
             step = "status" if sweep else "logs -f"
             remark(f"Next: yard job {step} {env} {submission.id}{' --sandbox' * sandbox}")
     if as_json:
-        print_json({"ok": ok, **submission.as_json()})
+        print_json({"ok": ok, **submission.as_json()}, sandbox=sandbox)
     raise typer.Exit(0 if ok else 1)
 
 
@@ -168,7 +168,7 @@ def list_runs(
         if as_json:
             shown = {"name", "team", "mode", "workers", "gpus", "cpus", "memory_mib", "timeout_seconds", "retries"}
             listed = [{"backend": at, **each.model_dump(include=shown, by_alias=True)} for at, each in jobs]
-            print_json({"jobs": listed, "unreachable": places.unreachable})
+            print_json({"jobs": listed, "unreachable": places.unreachable}, sandbox=sandbox)
         elif not jobs:
             up = f"`yard up {env}{' --sandbox' * sandbox}`"
             remark(f"Found no deployed job that you can submit. Jobs in the settings are listed after {up}.")
@@ -182,7 +182,7 @@ def list_runs(
     runs = [run for run in runs if job in (None, run.job) and team in (None, run.team)]
     runs = places.detailed([run for run in runs if not (active and run.state.is_over)])
     if as_json:
-        print_json({"runs": list(map(showing.as_json, runs)), "unreachable": places.unreachable})
+        print_json({"runs": list(map(showing.as_json, runs)), "unreachable": places.unreachable}, sandbox=sandbox)
     elif runs:
         showing.print_runs(runs)
     else:
@@ -197,7 +197,7 @@ def status(env: Env, run: RunName, on: On = None, sandbox: Sandbox = False, as_j
     places = _places(env, on, sandbox)
     runs = [places.backend_of(each).refresh(each) for each in places.named(run)]
     if as_json:
-        print_json({"runs": list(map(showing.as_json, runs))})
+        print_json({"runs": list(map(showing.as_json, runs))}, sandbox=sandbox)
     else:
         showing.print_runs(runs)
         showing.print_records(runs)
@@ -221,7 +221,7 @@ def fetch(
     fetched = fetching.fetch_all(_places(env, on, sandbox), run, folder, overwrite=overwrite)
     ok = not any(each.skipped for each in fetched)
     if as_json:
-        print_json({"ok": ok, "runs": [vars(each) for each in fetched]})
+        print_json({"ok": ok, "runs": [vars(each) for each in fetched]}, sandbox=sandbox)
     for each in fetched:
         if not as_json:
             print(f"{each.id}: {counted(len(each.files), 'file')} from {each.source} to {each.folder}")
@@ -249,7 +249,7 @@ def logs(
         remark(f"{found.id} is waiting. `yard job why {env} {found.id}` says for what.")
     lines = places.backend_of(found).logs(found, worker=worker, follow=follow)
     if as_json:
-        print_json({"id": found.id, "lines": list(map(showing.as_json, lines))})
+        print_json({"id": found.id, "lines": list(map(showing.as_json, lines))}, sandbox=sandbox)
     else:
         showing.print_lines(found, lines, sys.stdout, labelled=worker is None)
 
@@ -298,7 +298,7 @@ def cancel(
         if not as_json:
             print(f"{run.id} is already over: {run.state}." if run.state.is_over else f"{run.id} is being cancelled.")
     if as_json:
-        print_json({"ok": True, "cancelled": [run.id for run in runs if not run.state.is_over]})
+        print_json({"ok": True, "cancelled": [run.id for run in runs if not run.state.is_over]}, sandbox=sandbox)
 
 
 @app.command()
@@ -309,6 +309,7 @@ def why(env: Env, run: RunName, on: On = None, sandbox: Sandbox = False, as_json
     places = _places(env, on, sandbox)
     found = [(each, places.backend_of(each).why(each)) for each in places.named(run)]
     if as_json:
-        print_json({"runs": [showing.as_json(each) | showing.as_json(reason) for each, reason in found]})
+        runs = [showing.as_json(each) | showing.as_json(reason) for each, reason in found]
+        print_json({"runs": runs}, sandbox=sandbox)
     else:
         print("\n".join(showing.explained(each, reason) for each, reason in found))

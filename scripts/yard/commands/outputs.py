@@ -32,7 +32,8 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
         found = dict(zip(deployed, threads.map(engine.outputs, deployed), strict=True))
     if as_json:
         stacks = [{"project": name, "outputs": values} for name, values in found.items()]
-        print_json({"ok": True, "stacks": stacks, "notDeployed": [name for name in names if name not in found]})
+        missing = [name for name in names if name not in found]
+        print_json({"ok": True, "stacks": stacks, "notDeployed": missing}, sandbox=sandbox)
         return
     tables = "\n\n".join(table(name, values) for name, values in found.items())
     print(tables or f"Nothing is deployed. Run `{target.yard_command('up')}`.")

@@ -27,4 +27,7 @@ def usage(
     except ValueError as error:
         raise Refusal(f"--since: {error}") from None
     found = report.gathered(Places.of(Repo.find(), env, only=None, sandbox=sandbox), seconds)
-    (print_json if as_json else report.show)(found)
+    if as_json:
+        print_json(found, sandbox=sandbox)
+    else:
+        report.show(found)
