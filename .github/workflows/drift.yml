@@ -54,7 +54,7 @@ jobs:
       - run: make install
       - uses: pulumi/actions@8e5e406f4007fca908480587cb9893c07090f58d # v7.0.0
         with:
-          pulumi-version: 3.272.0
+          pulumi-version: 3.259.0
       - if: hashFiles('projects/gke-cluster/Pulumi.yaml') != ''
         uses: google-github-actions/setup-gcloud@aa5489c8933f4cc7a4f7d45035b3b1440c9c10db # v3.0.1
         with:

@@ -47,7 +47,7 @@ jobs:
           python-version: "3.12"
       - uses: pulumi/actions@8e5e406f4007fca908480587cb9893c07090f58d # v7.0.0
         with:
-          pulumi-version: ^3.272.0
+          pulumi-version: 3.259.0
       - run: make install
       - run: make test
         env:

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from gpuyard.changes.inputs import each_at
+from gpuyard.changes.steps import Step
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
-from yard.engine.results import StackResult, Step
+from yard.engine.results import StackResult
 from yard.engine.stacks import Engine
-from yard.gate.reading import each_at
 
 MANAGED, INLINE = "managedPolicyArns", "inlinePolicies"
 # By kind: the properties that name its roles, and those that name its policies.

@@ -40,7 +40,7 @@ class Claimant:
     def provider_account(self) -> str | None:
         """The account in which it makes GitHub's identity provider."""
         aws = self.environment.aws
-        return aws.account if aws and self.setting(CiAccess.project, "create_oidc_provider") else None
+        return aws.account if aws and self.setting(CiAccess.project, "makes_identity_provider") else None
 
     @property
     def cluster(self) -> str | None:

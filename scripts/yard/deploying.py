@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from gpuyard.changes.steps import Step, name_in
 from gpuyard.errors import Refusal
 from yard import attachments, checking, confirming, gate, previewing, selection
 from yard.engine import advice
-from yard.engine.results import StackResult, Status, Step, name_in, shared
+from yard.engine.results import StackResult, Status, shared
 from yard.engine.schedule import run_in_order
 from yard.engine.stacks import Engine, Outputs
 from yard.previewing import Previewer, skipped
@@ -102,10 +103,11 @@ def _deploy(
             attachments.detach(engine, step)
         except Refusal as refusal:
             return StackResult(name, Status.FAILED, judged.detachments[:count], errors=[str(refusal)], applied=True)
-    result = engine.up(name, deployed)
+    result = engine.up(name, deployed, [step.deployed_urn for step in judged.steps if step.removes])
     gate.mark(result)
     result.steps = [*judged.detachments, *(_as_judged(step, judged) for step in result.steps)]
     result.old_outputs = judged.old_outputs
+    result.warnings = list(dict.fromkeys([*judged.warnings, *result.warnings]))
     return result
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpuyard import layout
 from gpuyard.errors import Refusal, suggestion
 from yard import gate, inventory, leftovers, previewing
 from yard.checking import Checked
@@ -39,7 +40,12 @@ def preview(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, St
     def work(name: str, _: Mapping[str, StackResult]) -> StackResult:
         engine.state(name)  # Read here, side by side, for the inventory.
         result = engine.destroy(name, preview=True)
+        result.old_outputs = engine.state(name).outputs
         _mark(result)
+        gate.honour_protection(engine, result)
+        if engine.target.environment.protect and any(step.loses_data for step in result.steps):
+            cited = layout.environment_file(engine.target.repo.environment_name(engine.target.name))
+            result.refuse(f"It holds data, and {cited} has `protect: true`. Set that to false to destroy it.")
         return result
 
     results = run_in_order(dict.fromkeys(dependents, ()), work, previewing.most_at_once())

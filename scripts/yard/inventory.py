@@ -9,14 +9,15 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from gpuyard.changes.inputs import at
+from gpuyard.changes.steps import name_in
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
 from yard import gate
 from yard.aws import Account, code_of, refusal
 from yard.doctor.findings import json_of
-from yard.engine.results import StackResult, Status, name_in
+from yard.engine.results import StackResult
 from yard.engine.stacks import Engine
-from yard.gate.reading import at
 
 MOST_COUNTED = 1000
 UNFINISHED = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING")
@@ -61,8 +62,7 @@ def _judge(result: StackResult, doomed: Iterable[tuple[str, str, Outputs]], inve
             found = list(_protection(outputs))
         for held in found:
             if held.remedy:
-                result.status = Status.REFUSED if result.status is Status.OK else result.status
-                result.errors.append(f"{kind} {name} has {held.what}, which would stop the destroy. {held.remedy}")
+                result.refuse(f"{kind} {name} has {held.what}, which would stop the destroy. {held.remedy}")
             else:
                 result.notes.append(f"{kind} {name} takes {held.what} with it.")
     result.notes += [f"What {', '.join(names)} may hold isn't known. {why}" for why, names in unasked.items()]

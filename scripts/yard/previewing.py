@@ -1,6 +1,5 @@
 """The cascading preview: each stack is previewed against what its upstream stacks plan to export."""
 
-import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,7 +63,8 @@ class Previewer:
             result.drifted, result.detachments = after.drifted, after.detachments
         result.steps += result.detachments
         gate.judge(engine, result, self.allowed)
-        if any(step.advice for step in result.steps) and not self._takes_renames(name):
+        settings = self.checked.projects[name].settings
+        if any(step.advice for step in result.steps) and not (settings and settings.takes_renames()):
             for step in result.steps:
                 step.advice = None
         leftovers.protect(engine, self.checked, result)
@@ -80,11 +80,6 @@ class Previewer:
         report.notes += gate.unused_approvals(self.allowed, report.stacks)
         report.notes += leftovers.notes(self.engine, self.checked)
         return report
-
-    def _takes_renames(self, name: str) -> bool:
-        """A user's own project may declare volumes too."""
-        settings = self.checked.projects[name].settings
-        return settings is not None and '"renamedFrom"' in json.dumps(settings.model_json_schema())
 
 
 def most_at_once() -> int:

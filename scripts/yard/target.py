@@ -3,18 +3,22 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 
+from gpuyard import pulumi_cli
 from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.environment import Environment
 from gpuyard.errors import Refusal
 from yard import identity
 from yard.printing import remark
 from yard.repo import Repo
+
+BACKEND = "PULUMI_BACKEND_URL"
+DOWNLOADS = "https://www.pulumi.com/docs/install/"
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Target:
         """With `own_identity` it acts as whoever runs it, and not as the environment's deploy role."""
         environment = repo.environment(name)
         if not sandbox:
-            backend = {"PULUMI_BACKEND_URL": environment.backend} if environment.backend else {}
+            backend = {BACKEND: environment.backend} if environment.backend else {}
             variables = dict(os.environ) if own_identity else identity.of_deployer(environment, os.environ)
             return cls(repo, name, name, environment, _own(variables | backend))
         from yard_sandbox import rehearse
@@ -50,27 +54,56 @@ class Target:
 
     @cached_property
     def pulumi(self) -> str:
-        """The user's own CLI, else the pinned one."""
-        if own := shutil.which("pulumi", path=self.variables.get("PATH")):
-            return own
-        if find_spec("rattler") is None:
-            raise Refusal("Pulumi's CLI isn't on PATH. Install it, or install gpuyard[sandbox] to get a pinned one.")
-        from yard_sandbox import tools
+        """The CLI on the PATH, else one that is installed for the purpose. Only the sandbox may have an old one."""
+        found = shutil.which("pulumi", path=self.variables.get("PATH"))
+        if found is None:
+            found = _install_pulumi()
+            self.variables["PATH"] = os.pathsep.join([str(Path(found).parent), self.variables.get("PATH", os.defpath)])
+        elif not self.simulated and not pulumi_cli.is_current(found):
+            version, oldest = (
+                ".".join(map(str, each)) for each in (pulumi_cli.version_of(found), pulumi_cli.OLDEST_SAFE)
+            )
+            raise Refusal(
+                f"{found} is {f'version {version}' if version else 'of no known version'}, and a real cloud needs "
+                f"{oldest} or newer: with an older CLI, an import can delete the live resource. Upgrade it "
+                f"({DOWNLOADS}), or take it off the PATH, and yard installs {pulumi_cli.TESTED}."
+            )
+        return found
 
-        programs = tools.install("pulumi") / "bin"
-        self.variables["PATH"] = os.pathsep.join([str(programs), self.variables.get("PATH", os.defpath)])
-        return str(programs / "pulumi")
+    @property
+    def organization(self) -> str | None:
+        return None if self.simulated else self.environment.organization
+
+    @property
+    def full_stack(self) -> str:
+        """As Pulumi's --stack takes it."""
+        return f"{self.organization}/{self.stack}" if self.organization else self.stack
 
     def yard_command(self, command: str, *arguments: str) -> str:
         return shlex.join(["yard", *command.split(), self.name, *arguments, *["--sandbox"] * bool(self.simulated)])
 
     def pulumi_command(self, project: str, *arguments: str) -> str:
         """As the user would type it in the repo's root."""
-        command = shlex.join(["pulumi", *arguments, "-C", f"projects/{project}", "-s", self.stack])
+        command = shlex.join(["pulumi", *arguments, "-C", f"projects/{project}", "-s", self.full_stack])
         if self.simulated:
             return f"yard sandbox exec {shlex.quote(self.name)} -- {command}"
         backend = self.environment.backend
         return f"PULUMI_BACKEND_URL={shlex.quote(backend)} {command}" if backend else command
+
+
+def _install_pulumi() -> str:
+    """The SDK's installer keeps it under ~/.pulumi/versions, and downloads it only once."""
+    from pulumi.automation import InvalidVersionError, PulumiCommand
+    from semver import VersionInfo
+
+    remark(f"Pulumi's CLI isn't on the PATH, so yard uses {pulumi_cli.TESTED}, which it installs on first use.")
+    try:
+        return PulumiCommand.install(version=VersionInfo.parse(pulumi_cli.TESTED)).command
+    except (OSError, subprocess.CalledProcessError, InvalidVersionError) as error:
+        said = (
+            error.output.decode(errors="replace").strip() if isinstance(error, subprocess.CalledProcessError) else error
+        )
+        raise Refusal(f"Pulumi's CLI could not be installed: {said}\nInstall it yourself: {DOWNLOADS}") from None
 
 
 def _own(variables: dict[str, str]) -> dict[str, str]:

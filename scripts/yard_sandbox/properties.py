@@ -1,19 +1,17 @@
 """Pulumi's property values: secrets, unknowns and paths."""
 
 import json
-import re
 from typing import Any
 
 from google.protobuf import json_format, struct_pb2
+
+from gpuyard.changes.paths import Path
 
 UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 SIGNATURE = "4dabf18193072939515e22adb298388d"
 SECRET = "1b47061264138c4ac30d75fd1eb44270"
 
 Object = dict[str, Any]
-Path = tuple[str | int, ...]
-
-_PATH_STEP = re.compile(r'\[(\d+)\]|\[("(?:[^"\\]|\\.)*")\]|\[(\*)\]|([^.\[]+)')
 
 
 def from_struct(struct: Any) -> Object:
@@ -56,24 +54,6 @@ def holds_secret(value: Any) -> bool:
 
 def holds_unknown(value: Any) -> bool:
     return bool(value == UNKNOWN) or any(holds_unknown(item) for item in _children(value))
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    for step in path:
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and -len(value) <= step < len(value):
-            value = value[step]
-        else:
-            return None
-    return value
-
-
-def parse_path(text: str) -> Path:
-    return tuple(
-        int(index) if index else json.loads(quoted) if quoted else star or plain
-        for index, quoted, star, plain in _PATH_STEP.findall(text)
-    )
 
 
 def show_path(path: Path) -> str:

@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard import pulumi_cli
 from gpuyard.errors import Refusal
 
 CHANNEL = "conda-forge"
@@ -84,9 +85,10 @@ def install(name: str) -> Path:
 
 
 def pulumi_folder() -> Path:
-    """Where the sandbox's CLI is: the one that the variable names, else the pinned one, which is installed for it."""
+    """Where the sandbox's CLI is: the one that the variable names, else a current one on the PATH, else the pinned."""
     if not (named := os.environ.get(OWN_PULUMI)):
-        return install("pulumi") / "bin"
+        own = shutil.which("pulumi")
+        return Path(own).absolute().parent if own and pulumi_cli.is_current(own) else install("pulumi") / "bin"
     if (found := shutil.which(named)) is None or Path(found).name != "pulumi":
         raise Refusal(f"{OWN_PULUMI} is {named}, which is no program called pulumi. Give its path, or unset it.")
     return Path(found).absolute().parent

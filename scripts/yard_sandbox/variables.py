@@ -47,7 +47,8 @@ def without_credentials(inherited: Mapping[str, str], folder: Folder) -> dict[st
 
 def of_children(folder: Folder, greeting: Mapping[str, Any], name: str, environment: "Environment") -> dict[str, str]:
     aws, gcp = environment.aws, environment.gcp
-    programs = [tools.pulumi_folder(), tools.prefix_of("kubernetes") / "bin", Path(sys.executable).parent]
+    # The user's own CLI may share its folder with another kubectl or Python.
+    programs = [tools.prefix_of("kubernetes") / "bin", Path(sys.executable).parent, tools.pulumi_folder()]
     return without_credentials(os.environ, folder) | {
         "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
         "GPUYARD_SANDBOX_ENVIRONMENT": name,

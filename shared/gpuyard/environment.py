@@ -195,8 +195,8 @@ class Environment(Section):
     """Tags to put on every resource, which become labels on Google Cloud. The tag `owner` is always set, and defaults
     to `prefix`."""
     protect: bool = False
-    """Whether Pulumi refuses to delete or replace resources that hold data, such as buckets, volumes and file
-    systems."""
+    """Whether `yard destroy` refuses this environment, and GKE and Filestore get Google's deletion protection. Data is
+    guarded either way."""
     deploy_on_push: bool | None = None
     """Whether CI deploys this environment on each push to `main`. By default it does, unless `protect` is `true`."""
     budget: Budget = Field(default_factory=Budget)
@@ -213,6 +213,9 @@ class Environment(Section):
     backend: Annotated[Text, matching(r"[a-z0-9]+://\S+", "a backend's URL, such as s3://bucket")] | None = None
     """The URL of the place where `yard` keeps Pulumi's state, such as `s3://bucket`, which `yard bootstrap` fills in.
     By default `yard` uses the backend that you chose with `pulumi login`."""
+    organization: Annotated[Text, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "an organization's name")] | None = None
+    """The organization on Pulumi Cloud that the stacks belong to. Defaults to your default organization, and has no
+    meaning if `backend` is a bucket or a folder."""
     secrets_provider: Text | None = None
     """The Pulumi secrets provider that encrypts the secrets of new stacks, such as
     `awskms://alias/name?region=us-west-2`, which `yard bootstrap` fills in. Without it, Pulumi uses its default for the
@@ -247,6 +250,9 @@ class Environment(Section):
                 yield Problem(("tags", key), "The projects set this tag themselves. Remove or rename it.")
             elif (other := labels.setdefault(label(key), key)) != key:
                 yield Problem(("tags", key), f'IAM and Google would take this for "{other}". Keep one of them.')
+        if self.organization and self.backend and not self.backend.startswith("http"):
+            message = f"Only Pulumi Cloud has organizations, and `backend` is {self.backend}. Remove one of the two."
+            yield Problem(("organization",), message)
         if self.aws:
             yield from self._account_problems(self.aws)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ class Kind(StrEnum):
     SECURITY_GROUP = "security group"
     IMAGE = "machine image"
     SNAPSHOT = "snapshot"
+    VOLUME = "volume"
+    FILE_SYSTEM = "file system"
     RESERVATION = "capacity reservation"
     BUCKET = "bucket"
     GOOGLE_BUCKET = "Google bucket"
@@ -39,6 +41,8 @@ FORMS = {
     Kind.SECURITY_GROUP: r"(sg-[0-9a-f]+)",
     Kind.IMAGE: r"(ami-[0-9a-f]+)",
     Kind.SNAPSHOT: r"(snap-[0-9a-f]+)",
+    Kind.VOLUME: r"(vol-[0-9a-f]+)",
+    Kind.FILE_SYSTEM: r"(fs-[0-9a-f]+)",
     Kind.RESERVATION: r"(cr-[0-9a-f]+)",
     Kind.BUCKET: r"(?:s3://|arn:aws[a-z-]*:s3:::)([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/.*)?",
     Kind.GOOGLE_BUCKET: r"gs://([a-z0-9][a-z0-9._-]{1,220}[a-z0-9])(?:/.*)?",
@@ -50,6 +54,7 @@ FORMS = {
     Kind.SECRET: rf"({_REGIONAL.format('secretsmanager')}secret:[\w/+=.@-]+)(?::.*)?",
 }
 OF_EC2 = (Kind.VPC, Kind.SUBNET, Kind.SECURITY_GROUP, Kind.IMAGE, Kind.SNAPSHOT, Kind.RESERVATION)
+ADOPTED = (Kind.VOLUME, Kind.FILE_SYSTEM)
 # These name what ci-access makes, or are only labels.
 NOT_OUTSIDE = ("backend", "secretsprovider", "tags", "exemptions")
 _ZONE = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+[a-z]")
@@ -72,6 +77,8 @@ class Thing:
     size_gib: int | None = None
     is_block: bool = False
     """Whether a reservation is a Capacity Block."""
+    settings: dict[str, str] = field(default_factory=dict, compare=False)
+    """Of something that is adopted, the settings beside its id, by their folded names."""
 
     @property
     def place(self) -> str:
@@ -108,7 +115,9 @@ def _things(
         for kind, form in FORMS.items():
             if found := re.fullmatch(form, value.strip()):
                 line = file.locate(Problem(key, "")).line
-                details = _surroundings(key, around, environment) if kind in OF_EC2 else {}
+                details = _surroundings(key, around, environment) if kind in (*OF_EC2, *ADOPTED) else {}
+                if kind in ADOPTED:
+                    details["settings"] = {fold(name): str(each).lower() for name, each in around[0].items()}
                 yield Thing(kind, found[1], file.name, line, key, **details)
 
 

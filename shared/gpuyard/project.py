@@ -1,5 +1,6 @@
 """What a project's settings tell about it, with no engine running. `yard check` and the project both ask."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,6 +78,11 @@ class ProjectSettings(Section):
     clouds: ClassVar[tuple[str, ...]] = ()
     """Those that it can't do without. An environment that lacks one leaves the project out."""
     only_when_named: ClassVar[bool] = False
+
+    @classmethod
+    def takes_renames(cls) -> bool:
+        """Whether anything in these settings has `renamedFrom`. A user's own project may declare volumes too."""
+        return '"renamedFrom"' in json.dumps(cls.model_json_schema())
 
     def needs(self, environment: Environment) -> Iterable[type[Contract]]:
         """The contracts that these settings read."""

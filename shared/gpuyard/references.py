@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +54,11 @@ class References:
         return found
 
     def _deployed(self, project: str) -> tuple[dict[str, Any], list[str]]:
-        name = f"{pulumi.get_organization()}/{project}/{self._context.stack_name}"
-        try:
-            # A reference to a missing stack ends the program in a way that can't be caught. This call can be.
-            pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": name})
-        except Exception as error:
-            if "unknown stack" in str(error):
-                raise Refusal(self._not_deployed(project)) from None
-            # Whatever else is wrong, the reference reports it.
-        reference = pulumi.StackReference(project, stack_name=name)
+        # A reference to a missing stack ends the program in a way that can't be caught. It reports any other fault.
+        with suppress(Exception):
+            if deployed_outputs(project, self._context.stack_name) is None:
+                return {}, []
+        reference = pulumi.StackReference(project, stack_name=_full_name(project, self._context.stack_name))
         # Zones and pools decide which resources there are, so the values are needed now rather than in an apply.
         outputs = _sync_await(reference.outputs.future())
         return outputs or {}, _sync_await(reference.secret_output_names.future()) or []
@@ -75,6 +72,21 @@ class References:
             f"Deploy {project} first: `pulumi up` in projects/{project}, "
             f"or `yard up {self._context.environment_name} {project}`."
         )
+
+
+def deployed_outputs(project: str, stack: str) -> dict[str, Any] | None:
+    """Another stack's outputs, read without a StackReference. None if there is no such stack."""
+    try:
+        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": _full_name(project, stack)})
+    except Exception as error:
+        if "unknown stack" in str(error):
+            return None
+        raise
+    return dict(answer.value.get("outputs") or {})
+
+
+def _full_name(project: str, stack: str) -> str:
+    return f"{pulumi.get_organization()}/{project}/{stack}"
 
 
 def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:

@@ -1,4 +1,4 @@
-"""`renamedFrom`, on whatever holds data."""
+"""`renamedFrom` and `existing`, on whatever holds data."""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,3 +17,11 @@ def problems(section: str, earlier_names: Mapping[str, str | None]) -> Iterator[
             yield Problem(key, f'"{earlier}" is still declared, and both would be the same data. {fix}')
         elif earlier and (other := heirs.setdefault(earlier, name)) != name:
             yield Problem(key, f'"{other}" was renamed from "{earlier}" too. Only one of them can have its data.')
+
+
+def adoption_problems(section: str, ids: Mapping[str, str | None]) -> Iterator[Problem]:
+    """`ids` has each entry's `existing`."""
+    owners: dict[str, str] = {}
+    for name, id_ in ids.items():
+        if id_ and (other := owners.setdefault(id_, name)) != name:
+            yield Problem((section, name, "existing"), f'"{other}" adopts {id_} too. Keep one of the two.')

@@ -7,24 +7,30 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pulumi
 from pulumi.runtime import config as engine_config
 
 from gpuyard import customising, guardrails, layout, stack_file
 from gpuyard.contracts import Contract
-from gpuyard.contracts.base import COST_OUTPUT
+from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
 from gpuyard.costs import Total
 from gpuyard.environment import load_environment
 from gpuyard.errors import InvalidSettings, Refusal
 from gpuyard.fields import SecretText
-from gpuyard.judged import NO_DEBUG_LOG
+from gpuyard.judged import JUDGED_ELSEWHERE, NO_DEBUG_LOG
 from gpuyard.principals import SIGNED_IN
 from gpuyard.project import AnyContract, Context, ProjectSettings
+from gpuyard.pulumi_cli import OWN_BACKENDS_ORGANIZATION
 from gpuyard.references import References
+from gpuyard.runtime import protection
+from gpuyard.runtime.deployed import is_under_the_engine
 from gpuyard.settings_file import Place, SettingsFile, fold
 from gpuyard.validation import validate
+
+if TYPE_CHECKING:
+    from gpuyard.runtime.guard import Guard
 
 Settings = TypeVar("Settings", bound=ProjectSettings)
 
@@ -37,20 +43,25 @@ class Stack(Context, Generic[Settings]):
     aws_retries: int | None = field(init=False, default=None)
     """How often the AWS provider retries a call, if it is set before the first resource is declared."""
     _providers: dict[str, pulumi.ProviderResource] = field(init=False, default_factory=dict)
+    _protection: protection.Protection = field(init=False, default_factory=protection.Protection)
 
     @staticmethod
     def current(model: type[Settings]) -> "Stack[Settings]":
-        """Refuses whatever `yard check` would refuse of this project, before any resource is declared."""
+        """Refuses bad settings, a loss of data or a violation of a mandatory rule, before any resource is declared."""
         if os.environ.get(NO_DEBUG_LOG):
             # The SDK sends several for each resource, and waits each time for an engine that drops them.
             pulumi.log.debug = lambda *_, **__: None
         try:
-            own = pulumi.Config("gpuyard")
+            guard, own = _guard(), pulumi.Config("gpuyard")
             root, name = layout.find_root(Path.cwd()), pulumi.get_stack()
             environment = own.get("environment") or name
             stack = Stack[Settings](root, pulumi.get_project(), name, environment, load_environment(root, environment))
+            stack._refuse_another_organization()
             stack._load(model, own.get("source") or f"Pulumi.{name}.yaml")
             customising.install(stack)
+            pulumi.runtime.register_stack_transformation(stack._protection)
+            if guard:
+                guard.check(stack, stack.settings)
         except Refusal as refusal:
             raise pulumi.RunError(str(refusal)) from None
         return stack
@@ -65,6 +76,7 @@ class Stack(Context, Generic[Settings]):
             for name, value in contract.model_dump(exclude_none=True).items():
                 pulumi.export(name, value)
         pulumi.export(COST_OUTPUT, asdict(Total.of(self.settings.costs(self))))
+        pulumi.export(HOLDS_DATA_OUTPUT, self._protection.flagged)
         recorded = guardrails.record(self.root, self.environment_name, self.environment)
         pulumi.export(guardrails.GUARDRAILS_OUTPUT, recorded)
 
@@ -75,7 +87,7 @@ class Stack(Context, Generic[Settings]):
         return inner
 
     def on_aws(self, *, holds_data: bool = False, **options: Any) -> pulumi.ResourceOptions:
-        """Options for a resource. One that `holds_data` is protected when the environment says so."""
+        """Options for a resource. Say that it `holds_data`, and it is neither deleted nor replaced unless allowed."""
         return self.options(self.aws_provider, holds_data=holds_data, **options)
 
     def on_gcp(self, *, holds_data: bool = False, **options: Any) -> pulumi.ResourceOptions:
@@ -90,8 +102,7 @@ class Stack(Context, Generic[Settings]):
         **more: Any,
     ) -> pulumi.ResourceOptions:
         """`renamed_from` is the name that the resource may still have in the state."""
-        # Left unset rather than false, so that a component's own `protect` reaches its children.
-        own = pulumi.ResourceOptions(provider=provider, protect=(holds_data and self.environment.protect) or None)
+        own = pulumi.ResourceOptions(provider=provider, transformations=[protection.holds_data] if holds_data else None)
         aliases = [pulumi.Alias(name=renamed_from)] if renamed_from else []
         if self.parent:
             own.parent = self.parent
@@ -153,6 +164,15 @@ class Stack(Context, Generic[Settings]):
         """None where `yard` or CI has signed in already."""
         return None if os.environ.get(SIGNED_IN) else identity
 
+    def _refuse_another_organization(self) -> None:
+        """A stack of the same name elsewhere would make everything a second time."""
+        wanted, actual = self.environment.organization, pulumi.get_organization()
+        if wanted and actual.lower() not in (wanted.lower(), OWN_BACKENDS_ORGANIZATION):
+            raise Refusal(
+                f"This stack is in the organization {actual}, and {layout.environment_file(self.environment_name)} "
+                f"names {wanted}. Use the stack {wanted}/{self.stack_name}, or correct `organization`."
+            )
+
     def _load(self, model: type[Settings], file_name: str) -> None:
         # The file shows what the CLI has retyped or ignored, and where. The values are the engine's, which may also
         # come from --config or an ESC environment.
@@ -178,7 +198,8 @@ class Stack(Context, Generic[Settings]):
         located = [*file.problems, *map(file.settings.locate, problems)]
         if result.model is None or not all(problem.warning for problem in located):
             raise InvalidSettings(sorted(located, key=lambda problem: problem.line))
-        for warning in located:
+        # `yard` finds these itself.
+        for warning in () if os.environ.get(JUDGED_ELSEWHERE) else located:
             pulumi.log.warn(str(warning))
         self.settings = result.model
 
@@ -202,6 +223,14 @@ class Stack(Context, Generic[Settings]):
                 if engine_config.is_config_secret(full_key):
                     _hide_unwritten_variables(values[key], written.get(key))
         return values
+
+
+def _guard() -> "Guard | None":
+    if not is_under_the_engine() or os.environ.get(JUDGED_ELSEWHERE):
+        return None
+    from gpuyard.runtime.guard import Guard
+
+    return Guard()
 
 
 def _as_written(value: Any, written: Any) -> Any:

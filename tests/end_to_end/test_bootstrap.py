@@ -11,6 +11,7 @@ import pytest
 import yaml
 from botocore.exceptions import ClientError
 
+from support.cli import posing_as_current
 from support.programs import Yard
 from support.sandbox import copy_of_repo
 from yard import deploying
@@ -48,7 +49,7 @@ def repo(tmp_path_factory):
 
 @pytest.fixture
 def yard(repo, monkeypatch):
-    variables = rehearse(repo.root, "dev").variables
+    variables = posing_as_current(repo.root.with_name("bin"), rehearse(repo.root, "dev").variables)
     # Should anything ask for the real S3, the sandbox's wall refuses it.
     variables |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{variables['GCE_METADATA_HOST']}")
     for name in os.environ.keys() - variables.keys():

@@ -1,12 +1,9 @@
 """A new repo, with the settings of a company whose account has a VPC, buckets, single sign-on and rules already."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 from support import iam
-from support.repos import Existing, initialised, own_files
+from support.repos import companys_repo, own_files
 
 pytestmark = pytest.mark.slow
 
@@ -15,17 +12,11 @@ BOUNDARY = "arn:aws:iam::777788889999:policy/guard/boundary"
 
 @pytest.fixture(scope="module")
 def repo(example, tmp_path_factory):
-    root = tmp_path_factory.mktemp("company") / "infra"
-    initialised(example, root, "--cloud", "aws")
-    shutil.copytree(Path(__file__).with_name("company"), root, dirs_exist_ok=True)
-    repo = Existing(root)
-    repo.written = own_files(root)
-    try:
+    with companys_repo(example, tmp_path_factory.mktemp("company") / "infra") as repo:
+        repo.written = own_files(repo.root)
         repo.yard("check")
         repo.reports = [repo.yard_json(command, "dev", "--sandbox", "--yes") for command in ("bootstrap", "up")]
         yield repo
-    finally:
-        repo.stop()
 
 
 def created(repo, kind):

@@ -171,7 +171,7 @@ def test_stock_preview_refuses_what_check_refuses_in_the_same_words(dev):
     dev.edit("projects/ecs-batch/Pulumi.dev.yaml", "zone: us-west-2a", "zone: us-west-2d")
     dev.edit("projects/ecs-batch/Pulumi.dev.yaml", "[python, prepare.py]", "[python, 3.10]")
     problems = dev.yard_json("check", "dev", status=1)["problems"]
-    shown = dev.inside("pulumi", "preview", project="ecs-batch", status=255).stdout
+    shown = dev.pulumi("ecs-batch", "preview", fails=True)
     assert len(problems) == 3
     assert all(
         f"{each['file']}:{each['line']}  {each['key']}" in shown and each["message"] in shown for each in problems

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.cli import posing_as_current
 from support.programs import change_settings
 from support.sandbox import YARD, copy_of_repo
 from yard_sandbox import rehearse
@@ -17,6 +18,7 @@ def test_preview_writes_nothing_and_the_first_deploy_says_what_to_commit(tmp_pat
     with copy_of_repo(tmp_path / "repo", ["network"]) as repo:
         change_settings(repo.root / "shared/environments/dev.yaml", {"gcp": None, "backend": backend.as_uri()})
         settings, variables = repo.root / "projects/network/Pulumi.dev.yaml", rehearse(repo.root, "dev").variables
+        variables = posing_as_current(tmp_path / "bin", variables)
         before = settings.read_text()
 
         def yard(*arguments):

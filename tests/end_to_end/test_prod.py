@@ -28,17 +28,15 @@ def test_second_preview_is_empty_with_no_refusal_and_nothing_unjudged(prod):
 
 def test_protection_stops_a_destroy_before_it_deletes_anything(prod):
     refused = prod.yard("destroy", "prod", "ebs-storage", "ec2-asg", "--sandbox", "--yes", status=1).stdout
-    assert "pulumi state unprotect" in refused
+    assert "has `protect: true`. Set that to false" in refused
     assert len(prod.aws("autoscaling", "prod").describe_auto_scaling_groups()["AutoScalingGroups"]) == 2
 
 
-def test_protection_is_lifted_from_one_resource_as_the_message_says(prod):
+def test_one_volume_goes_when_it_is_allowed_by_name(prod):
     settings = prod.root / "projects/ebs-storage/Pulumi.prod.yaml"
     change_settings(settings, {"volumes.features": None, "hosts.trainer.mounts.features": None})
-    removal = ("up", "prod", "ebs-storage", "--sandbox", "--yes", "--allow-destroy", "ebs-storage/features")
-    urn = "urn:pulumi:prod-sandbox::ebs-storage::gpuyard:ebs-storage:DataVolume$aws:ebs/volume:Volume::features"
-    assert urn in prod.yard(*removal, status=1).stdout
-    prod.inside("pulumi", "state", "unprotect", urn, "--yes", project="ebs-storage", environment="prod")
-    prod.yard(*removal)
+    removal = ("up", "prod", "ebs-storage", "--sandbox", "--yes")
+    assert "--allow-destroy ebs-storage/features" in prod.yard(*removal, status=1).stdout
+    prod.yard(*removal, "--allow-destroy", "ebs-storage/features")
     named = [{"Name": "tag:Name", "Values": ["*-datasets", "*-features"]}]
     assert [each["Size"] for each in prod.aws("ec2", "prod").describe_volumes(Filters=named)["Volumes"]] == [4096]

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
+from gpuyard.changes.kinds import DATA, HOLDS
 from gpuyard.policy.resources import kind_of
 from support import iam
 from support.programs import ROOT
-from yard.gate import HOLDS
 from yard_sandbox import tools
 
 ON_AWS = ("network", "artifacts", "ecs-batch", "ec2-asg", "ebs-storage")
@@ -33,9 +33,9 @@ def test_protect_covers_all_that_holds_data(resources):
         env: [each for each in found if "data" in HOLDS.get(kind_of(each.type), "") or each.type.endswith("Key")]
         for env, found in resources.items()
     }
-    assert [each.name for each in stores["prod"] if not each.protect] == []
+    assert [each.name for each in (*stores["dev"], *stores["prod"]) if not each.protect] == []
     assert len(stores["prod"]) > 15
-    assert not any(each.protect for each in resources["dev"])
+    assert {kind_of(each.type) for each in resources["dev"] if each.protect} <= DATA
 
 
 @pytest.mark.slow

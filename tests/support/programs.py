@@ -68,6 +68,8 @@ class Program:
     resources: list = field(default_factory=list)
     outputs: dict = field(default_factory=dict)
     components: list = field(default_factory=list)
+    requests: list = field(default_factory=list)
+    """What the engine would have been sent, each with its answer."""
     declared: object = None
     """The entry point's `program`."""
 
@@ -210,6 +212,7 @@ class _Monitor(pulumi.runtime.mocks.MockMonitor):
 
     def RegisterResource(self, request):
         response = super().RegisterResource(request)
+        self.mocks.program.requests.append((request, response))
         for each in reversed([*self.mocks.program.resources, *self.mocks.program.components]):
             if (each.type, each.name) == (request.type, request.name):
                 assert not hasattr(each, "seen"), f"two resources are {each.type} {each.name}"

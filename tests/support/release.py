@@ -1,4 +1,4 @@
-"""The last release, taken from git's history, for the tests of what an upgrade must keep."""
+"""A release, taken from git's history, for the tests of what an upgrade must keep."""
 
 import os
 import subprocess
@@ -7,24 +7,25 @@ from pathlib import Path
 
 from support.repos import Existing
 
-RELEASE = "5372d79"
+RELEASE, SECOND_RELEASE = "5372d79", "170fcd4"
 CHECKOUT = Path(__file__).parents[2]
 
 
 class Release:
     """The release's files in `root`, which is itself a repo. It runs on the dependencies that are installed here."""
 
-    def __init__(self, root):
+    def __init__(self, root, commit=RELEASE):
         self.root = root
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=CHECKOUT, capture_output=True, check=False)
-        assert archive.returncode == 0, f"{RELEASE} needs the whole history: git fetch --unshallow\n{archive.stderr}"
+        archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True, check=False)
+        assert archive.returncode == 0, f"{commit} needs the whole history: git fetch --unshallow\n{archive.stderr}"
         root.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=root, check=True)
         (root / ".venv").symlink_to(sys.prefix)
 
     def variables(self, others=None):
         """With these, Python finds the release's `gpuyard`, `yard` and `yard_sandbox` before the installed ones."""
-        ahead = os.pathsep.join(str(self.root / part) for part in ("shared", "scripts"))
+        packages = (each.parent for each in self.root.glob("p*/*/gpuyard_*/"))
+        ahead = os.pathsep.join(map(str, [self.root / "shared", self.root / "scripts", *packages]))
         return {**(os.environ if others is None else others), "PYTHONPATH": ahead}
 
     def python(self, *arguments, folder=None, status=0, variables=None):

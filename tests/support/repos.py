@@ -1,8 +1,10 @@
 """Repos as users have them: written by `yard init`, and kept in git."""
 
+import shutil
 import subprocess
+from contextlib import contextmanager
 
-from support.programs import Yard
+from support.programs import ROOT, Yard
 from support.sandbox import Copy
 from yard_sandbox.folder import Folder
 
@@ -40,3 +42,16 @@ class Existing(Copy):
 
     def yard(self, *arguments, **options):
         return self.run(self.root / ".venv/bin/yard", *arguments, **options)
+
+
+@contextmanager
+def companys_repo(example, root):
+    """A new repo, with the settings of a company whose account has a VPC, buckets and rules already."""
+    initialised(example, root, "--cloud", "aws")
+    shutil.copytree(ROOT / "tests/end_to_end/company", root, dirs_exist_ok=True)
+    git(root, "init")
+    repo = Existing(root)
+    try:
+        yield repo
+    finally:
+        repo.stop()

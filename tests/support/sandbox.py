@@ -89,6 +89,20 @@ class Copy:
         variables = rehearse(self.root, environment, **needs).variables
         return self.run(*command, variables=variables, **options)
 
+    def pulumi(self, project, *arguments, fails=False, allow="", environment="dev"):
+        """What plain Pulumi prints. Its exit status on failure depends on its version."""
+        variables = rehearse(self.root, environment, stacks=True).variables | {"GPUYARD_ALLOW_DESTROY": allow}
+        done = self.run("pulumi", *arguments, project=project, variables=variables, status=None)
+        assert bool(done.returncode) is fails, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def resources(self, project, environment="dev"):
+        """What a stack's state holds of each resource, by URN."""
+        state = json.loads((self.folder.backend / f".pulumi/stacks/{project}/{environment}-sandbox.json").read_bytes())
+        listed = state["checkpoint"].get("latest", {}).get("resources", ())
+        kept = ("id", "inputs", "protect")
+        return {each["urn"]: {key: each[key] for key in kept if key in each} for each in listed}
+
     def kubectl_json(self, *arguments, environment="dev"):
         return json.loads(self.inside("kubectl", *arguments, "-o", "json", environment=environment).stdout)
 

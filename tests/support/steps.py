@@ -1,6 +1,11 @@
 """The steps between two runs of a program on mocks, as the engine and the official plugins would report them."""
 
-from yard.engine.results import StackResult, Step
+from google.protobuf.json_format import MessageToDict
+
+from gpuyard.changes.state import State
+from gpuyard.changes.steps import Step
+from gpuyard.runtime.forecast import Forecast
+from yard.engine.results import StackResult
 
 # No cloud changes these in place.
 FIXED = {"name", "bucket", "availabilityZone", "kmsKeyId", "snapshotId", "location", "repositoryId", "subnetIds"}
@@ -24,3 +29,24 @@ def between(project, before, after):
         op = "create" if not was else "delete" if not now else "replace" if FIXED.intersection(changed) else "update"
         steps.append(Step(op, kind, f"urn:pulumi:dev::{project}::{kind}::{name}", now or was, was, changed))
     return StackResult(project, steps=steps)
+
+
+def forecast(project, before, after):
+    """What the program's own guard expects of deploying `after` over `before`."""
+    resources = [
+        {
+            "urn": answer.urn,
+            "type": request.type,
+            "custom": request.custom,
+            "id": answer.id,
+            "parent": request.parent,
+            "protect": request.protect,
+            "inputs": with_defaults(MessageToDict(request.object)),
+            "outputs": MessageToDict(answer.object),
+        }
+        for request, answer in before.requests
+    ]
+    found = Forecast(State(resources), project, "dev")
+    for request, _ in after.requests:
+        found.declare(request)
+    return found

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuyard.changes.steps import Step
 from gpuyard.guardrails import GUARDRAILS_OUTPUT, record
 from support import steps
 from yard import checking
-from yard.engine.results import StackResult, Step
+from yard.engine.results import StackResult
 from yard.repo import Repo
 from yard.report import access, guardrails, markdown
 from yard.report.model import Report

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from gpuyard.changes.state import SECRET, SIGNATURE
 from yard.engine.events import Listener
-from yard.engine.state import SECRET, SIGNATURE
-from yard.report import values
+from yard.report import terminal, values
+from yard.report.model import Report
 
 VOLUME = "aws:ebs/volume:Volume"
 
@@ -88,3 +89,13 @@ def test_secret_that_a_provider_gives_back_unmarked_stays_masked_in_drift():
     old, new = (state(inputs={"a": SEALED}, outputs={"a": text}) for text in ("hunter2", "hunter3"))
     [step] = heard(("refresh", old, new, {"diffs": ["a"]})).drifted
     assert "hunter" not in repr(step)
+
+
+def test_warnings_are_kept_once_each_with_the_name_of_their_resource():
+    listener = Listener("p", is_preview=True)
+    for severity in ("warning", "warning", "info"):
+        said = {"urn": urn(VOLUME), "severity": severity, "message": "importing this resource will fail\n"}
+        listener.hear(json.dumps({"diagnosticEvent": said}).encode())
+    report = Report("preview", "dev", [listener.close()])
+    assert report.as_json()["stacks"][0]["warnings"] == ["x: importing this resource will fail"]
+    assert "p: x: importing this resource will fail" in terminal.render(report)

@@ -5,11 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuyard.changes.state import State
+from gpuyard.changes.steps import Step
 from gpuyard.environment import Aws
 from support.accounts import REGION, mocked_account
 from yard import inventory
-from yard.engine.results import StackResult, Status, Step
-from yard.engine.state import State
+from yard.engine.results import StackResult, Status
 
 GCS = "gcp:storage/bucket:Bucket"
 

@@ -15,7 +15,9 @@ from yard.target import Target
 CLI = """#!{python} -S
 import json, os, pathlib, sys, time
 here, asked = pathlib.Path(sys.argv[0]).parent, " ".join(sys.argv[1:])
-if asked.startswith("preview"):
+if asked == "version":
+    print("v3.259.0")
+elif asked.startswith("preview"):
     try:
         (here / "updating").mkdir()
     except FileExistsError:
@@ -36,8 +38,10 @@ def engine(yard, tmp_path):
     (tmp_path / "pulumi").write_text(CLI.format(python=sys.executable))
     (tmp_path / "pulumi").chmod(0o755)
 
-    def make(default="acme", says=""):
-        answers = {"stack ls": json.dumps(STACKS), "org get-default": default, "whoami": '{"user": "ada"}'}
+    def make(default="acme", says="", login="https://app.pulumi.com/ada"):
+        whoami = json.dumps({"user": "ada", "url": login})
+        answers = {"stack ls": json.dumps(STACKS), "org get-default": default, "whoami": whoami}
+        answers["stack output --json --stack ada/dev"] = '{"of": "ada"}'
         variables = {"PATH": str(tmp_path), "ANSWERS": json.dumps(answers), "SAYS": says}
         repo = Repo(yard.root)
         return Engine(Target(repo, "dev", "dev", repo.environment("dev"), variables), tmp_path)
@@ -50,6 +54,21 @@ def engine(yard, tmp_path):
 )
 def test_stacks_of_other_organisations_are_not_ours(engine, default, sizes):
     assert engine(default).sizes == sizes
+
+
+def test_organization_of_the_environment_wins_over_the_default(yard, engine):
+    yard.set("environment", {"organization": "ada"})
+    assert (engine().sizes, engine().outputs("artifacts")) == ({"artifacts": 4}, {"of": "ada"})
+    assert engine().target.pulumi_command("network", "cancel").endswith("-s ada/dev")
+    with pytest.raises(Refusal, match="logged in to s3://state, which has none"):
+        engine(login="s3://state").is_deployed("network")
+
+
+def test_organization_goes_with_no_bucket(yard):
+    yard.set("environment", {"organization": "ada"})
+    assert "nothing to bootstrap" in yard.run("bootstrap", "dev").err
+    yard.set("environment", {"backend": "s3://state"})
+    assert "Only Pulumi Cloud has organizations" in yard.problems()["organization"]
 
 
 def test_temporary_account_is_refused_with_the_way_to_claim_it(engine):

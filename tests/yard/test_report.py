@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as some
 from markdown_it import MarkdownIt
 
+from gpuyard.changes.steps import Step
 from gpuyard.policy.findings import CitedExemption, Finding, Kind
 from yard import checking
 from yard.engine.events import Listener
-from yard.engine.results import StackResult, Status, Step, Violation
+from yard.engine.results import StackResult, Status, Violation
 from yard.repo import Repo
 from yard.report import markdown, terminal
 from yard.report.model import Report

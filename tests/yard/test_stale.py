@@ -1,8 +1,9 @@
 import pytest
 
+from gpuyard.changes.state import State
+from gpuyard.changes.steps import Step
 from yard.engine import stale
-from yard.engine.results import StackResult, Step
-from yard.engine.state import State
+from yard.engine.results import StackResult
 
 SCHEDULE = "aws:autoscaling/schedule:Schedule"
 

@@ -37,9 +37,11 @@ def deployed(repo):
     return repo
 
 
-def pulumi(repo, *arguments, status=0, **knobs):
+def pulumi(repo, *arguments, fails=False, **knobs):
     variables = rehearse(repo.root, "dev").variables | {f"PROBE_{name.upper()}": text for name, text in knobs.items()}
-    return repo.run("pulumi", *arguments, project="probe", variables=variables, status=status).stdout
+    done = repo.run("pulumi", *arguments, project="probe", variables=variables, status=None)
+    assert bool(done.returncode) is fails, done.stdout + done.stderr
+    return done.stdout
 
 
 def steps(repo, *arguments, **knobs):
@@ -86,11 +88,11 @@ def test_fixed_names_are_deleted_before_they_are_replaced_and_automatic_ones_aft
 
 
 def test_provider_refuses_a_bad_value(deployed):
-    assert "SOMETIMES" in pulumi(deployed, "preview", mutability="SOMETIMES", status=255)
+    assert "SOMETIMES" in pulumi(deployed, "preview", mutability="SOMETIMES", fails=True)
 
 
 def test_provider_refuses_the_wrong_account(deployed):
-    assert "account ID not allowed: 123456789012" in pulumi(deployed, "preview", account="999999999999", status=255)
+    assert "account ID not allowed: 123456789012" in pulumi(deployed, "preview", account="999999999999", fails=True)
 
 
 def test_environments_have_accounts_of_their_own(deployed):

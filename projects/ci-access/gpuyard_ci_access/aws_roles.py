@@ -59,7 +59,7 @@ class CiRoles(Component):
 
 
 def _trust(stack: Stack[Settings], occasions: list[str], ref: str | None = None) -> str:
-    repository = stack.settings.repository
+    repository = str(stack.settings.repository)
     # Repositories made or renamed since July 2026 have an id after each half of their name.
     spellings = (repository, f"{repository.replace('/', '@*/')}@*")
     claims = {"aud": AUDIENCE, "repository": repository, "repository_id": stack.settings.repository_id, "ref": ref}

@@ -19,14 +19,14 @@ class GoogleState(Component):
         stack: Stack[Settings],
         name: str,
         access: CiAccess,
-        accounts: GoogleAccounts,
+        accounts: GoogleAccounts | None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(stack, name, opts)
         stack = self.stack
         apis = google_apis.enable(stack, "cloudkms", "storage")
         self.key = key = google_keys.key(stack, "gcp-secrets", "secrets", ring="state", apis=apis)
-        self.bucket = bucket = gcp.storage.Bucket(
+        self.bucket = gcp.storage.Bucket(
             "gcp-state",
             name=access.state_bucket,
             location=stack.gcp.region.upper(),
@@ -40,17 +40,21 @@ class GoogleState(Component):
             # A destroy stops at a bucket that holds state, and must not have reached its key by then.
             opts=stack.on_gcp(holds_data=True, depends_on=[key]),
         )
+        if accounts:
+            self._admit(accounts)
+        self.secrets_provider = pulumi.Output.concat("gcpkms://", key.id)
+        self.register_outputs({})
+
+    def _admit(self, accounts: GoogleAccounts) -> None:
         for purpose, role in ((PREVIEW, "objectViewer"), (DEPLOY, "objectUser")):
-            member, options = accounts.member(purpose), stack.on_gcp(depends_on=[accounts.account(purpose)])
+            member, options = accounts.member(purpose), self.stack.on_gcp(depends_on=[accounts.account(purpose)])
             gcp.storage.BucketIAMMember(
-                f"{purpose}/state", bucket=bucket.name, role=f"roles/storage.{role}", member=member, opts=options
+                f"{purpose}/state", bucket=self.bucket.name, role=f"roles/storage.{role}", member=member, opts=options
             )
             gcp.kms.CryptoKeyIAMMember(
                 f"{purpose}/secrets",
-                crypto_key_id=key.id,
+                crypto_key_id=self.key.id,
                 role="roles/cloudkms.cryptoKeyEncrypterDecrypter",
                 member=member,
                 opts=options,
             )
-        self.secrets_provider = pulumi.Output.concat("gcpkms://", key.id)
-        self.register_outputs({})

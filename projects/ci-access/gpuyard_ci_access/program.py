@@ -13,16 +13,19 @@ class Program:
             from gpuyard_ci_access.aws_roles import CiRoles
             from gpuyard_ci_access.aws_state import AwsState
 
-            self.roles = CiRoles(stack, "ci", access)
+            if access.repository:
+                self.roles = CiRoles(stack, "ci", access)
             if state_in is Cloud.AWS:
                 self.aws_state = AwsState(stack, "state", access)
         if stack.environment.gcp:
             from gpuyard_ci_access.gcp_accounts import GoogleAccounts
             from gpuyard_ci_access.gcp_state import GoogleState
 
-            self.accounts = GoogleAccounts(stack, "ci")
-            access = access.model_copy(update={"workload_identity_provider": self.accounts.provider.name})
+            accounts = None
+            if access.repository:
+                self.accounts = accounts = GoogleAccounts(stack, "ci")
+                access = access.model_copy(update={"workload_identity_provider": accounts.provider.name})
             if state_in is Cloud.GCP:
-                self.gcp_state = GoogleState(stack, "state", access, self.accounts)
+                self.gcp_state = GoogleState(stack, "state", access, accounts)
                 access = access.model_copy(update={"secrets_provider": self.gcp_state.secrets_provider})
         stack.export(access)

@@ -36,9 +36,11 @@ class Settings(ProjectSettings):
     only_when_named = True
 
     # Both end up in IAM patterns and in Google's expressions, so neither may hold a wildcard or a quote.
-    repository: Annotated[Text, matching(r"[A-Za-z0-9_-]{1,39}/[A-Za-z0-9._-]{1,100}", "OWNER/NAME on GitHub")]
+    repository: (
+        Annotated[Text, matching(r"[A-Za-z0-9_-]{1,39}/[A-Za-z0-9._-]{1,100}", "OWNER/NAME on GitHub")] | None
+    ) = None
     """The GitHub repository whose workflows may preview and deploy, as `OWNER/NAME` in the same letter case as on
-    GitHub."""
+    GitHub. If you leave it out, the project makes only the bucket and the key for Pulumi's state."""
     branch: Annotated[Text, matching(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,99}", "one branch's name, such as main")] = "main"
     """The git branch whose workflows may deploy and check for drift."""
     repository_id: Digits | None = None
@@ -57,6 +59,10 @@ class Settings(ProjectSettings):
     def state_cloud(self, environment: Environment) -> Cloud:
         return self.state_in or (Cloud.AWS if environment.aws else Cloud.GCP)
 
+    @property
+    def makes_identity_provider(self) -> bool:
+        return bool(self.repository) and self.create_oidc_provider
+
     def takes_part(self, environment: Environment) -> bool:
         return bool(environment.clouds)
 
@@ -69,7 +75,9 @@ class Settings(ProjectSettings):
         yield self.access(context)
 
     def access(self, context: Context) -> CiAccess:
-        aws, gcp, names = context.environment.aws, context.environment.gcp, context.names
+        # Only GitHub's workflows have a use for the roles and the service accounts.
+        aws, gcp = (context.environment.aws, context.environment.gcp) if self.repository else (None, None)
+        names = context.names
         if self.state_cloud(context.environment) is Cloud.AWS:
             bucket, region = names.of("state", context.aws.account), f"?region={context.aws.region}"
             backend, secrets = f"s3://{bucket}{region}", f"awskms://{key_alias(context)}{region}"

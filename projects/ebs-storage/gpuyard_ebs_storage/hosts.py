@@ -95,7 +95,9 @@ def _orders(stack: Stack[Settings], name: str, host: Host, volumes: Mapping[str,
     """The parameter that the host's agent follows, so that a new mount or idle time needs no restart."""
     lines: list[Id] = []
     for volume, folder in sorted(host.volumes.items()):
-        state = "restored" if stack.settings.volumes[volume].restore_from else "new"
+        spec = stack.settings.volumes[volume]
+        # Only a new one may be formatted.
+        state = "restored" if spec.restore_from or spec.existing else "new"
         lines.append(pulumi.Output.concat("mount ", volumes[volume], f" {folder} {state}\n"))
     path = stack.names.path("hosts", name)
     aws.ssm.Parameter(

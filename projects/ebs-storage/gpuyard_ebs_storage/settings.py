@@ -109,6 +109,7 @@ class Settings(ProjectSettings):
         for name, volume in self.volumes.items():
             yield from volume.problems(context, ("volumes", name))
         yield from renaming.problems("volumes", {name: each.renamed_from for name, each in self.volumes.items()})
+        yield from renaming.adoption_problems("volumes", {name: each.existing for name, each in self.volumes.items()})
         mounted_by: dict[str, str] = {}
         for name, host in self.hosts.items():
             yield from self._host_problems(context, ("hosts", name), host)

@@ -55,6 +55,11 @@ class Volume(Section):
     restore_from: Annotated[Text, matching(r"snap-[0-9a-f]+", "a snapshot's id")] | None = None
     """The id (`snap-...`) of a snapshot to fill a new volume from; without it, the volume starts empty. Keep the
     setting afterwards, because changing it would replace the volume."""
+    existing: (
+        Annotated[Lower, matching(r"vol-[0-9a-f]{8,17}", "a volume's id, such as vol-0a1b2c3d4e5f67890")] | None
+    ) = None
+    """The id (`vol-...`) of a volume that you already have, to adopt it with its data and its key instead of making
+    one. gpuyard never deletes it."""
     renamed_from: Name | None = None
     """The volume's original name, if you have renamed it. With this, the volume, its snapshots and its host are kept
     instead of replaced."""
@@ -79,6 +84,10 @@ class Volume(Section):
         if self.snapshots and self.snapshots.every / HOUR not in SNAPSHOT_HOURS:
             message = "Snapshots can be taken every 1, 2, 3, 4, 6, 8, 12 or 24 hours. Choose one of those."
             yield Problem((*key, "snapshots", "every"), message)
+        if self.existing and self.restore_from:
+            yield Problem(
+                (*key, "restoreFrom"), "Only a new volume can be filled from a snapshot. Remove this or `existing`."
+            )
         if self.key and self.key.split(":")[3] != context.aws.region:
             yield Problem((*key, "key"), f"EBS takes a key of its own region. Name one in {context.aws.region}.")
 

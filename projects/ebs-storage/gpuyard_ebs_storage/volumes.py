@@ -3,6 +3,7 @@
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.aws.adoption import Existing
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts
 from gpuyard.limits import ebs
@@ -32,26 +33,47 @@ class DataVolume(Component):
         stack, self.spec = self.stack, spec
         if spec.restore_from:
             _refuse_a_larger_snapshot(stack, name, spec.restore_from, spec.size // GIB)
-        gp3 = spec.type is VolumeType.GP3
         # It outlasts a renaming, so that the volume is at no moment without a schedule.
         self._schedule = {SCHEDULE_TAG: stack.names.of(spec.renamed_from or name, limit=200)} if spec.snapshots else {}
+        # Left unset, these would keep their old values, and their price, when removed from settings.
+        iops = spec.iops or ebs.GP3_FREE_IOPS
+        throughput = (spec.throughput or ebs.GP3_FREE_THROUGHPUT) if spec.type is VolumeType.GP3 else None
+        key, adopting = spec.key or stack.upstream(AwsArtifacts).key_arn, {}
+        tags = stack.tags() | {"Name": stack.names.of(name, limit=200)} | self._schedule
+        if spec.existing:
+            existing = Existing(stack, aws.ebs.Volume, spec.existing, name, spec.renamed_from)
+            key, tags = spec.key or existing["kms_key_id"], existing.tags(tags)
+            existing.require(
+                {
+                    "size": (f"{existing['size']:.0f}Gi", f"{spec.size // GIB}Gi"),
+                    "zone": (existing["availability_zone"], spec.zone),
+                    "type": (existing["type"], spec.type.value),
+                    "iops": (existing["iops"], iops),
+                    "throughput": (throughput and existing["throughput"], throughput),
+                    "encrypted": (bool(existing["encrypted"]), True),
+                    "key": (existing["kms_key_id"], key),
+                }
+            )
+            adopting = existing.options(
+                left_alone=["multiAttachEnabled", "outpostArn"], changed=["tags", "finalSnapshot"]
+            )
         self.volume = aws.ebs.Volume(
             name,
             availability_zone=spec.zone,
             size=spec.size // GIB,
             type=spec.type.value,
-            # Left unset, these would keep their old values, and their price, when removed from settings.
-            iops=spec.iops or ebs.GP3_FREE_IOPS,
-            throughput=(spec.throughput or ebs.GP3_FREE_THROUGHPUT) if gp3 else None,
+            iops=iops,
+            throughput=throughput,
             encrypted=True,
-            kms_key_id=spec.key or stack.upstream(AwsArtifacts).key_arn,
+            kms_key_id=key,
             snapshot_id=spec.restore_from,
             final_snapshot=True,
-            tags=stack.tags() | {"Name": stack.names.of(name, limit=200)} | self._schedule,
+            tags=tags,
             opts=stack.on_aws(
                 holds_data=True,
                 renamed_from=spec.renamed_from,
                 custom_timeouts=pulumi.CustomTimeouts(delete=LONGEST_DELETION),
+                **adopting,
             ),
         )
         self.snapshots = self._snapshots(spec.snapshots, snapshot_role) if spec.snapshots and snapshot_role else None

@@ -4,6 +4,7 @@ from typing import Any
 
 import pulumi
 
+from gpuyard.aws.adoption import Existing
 from gpuyard.components import Component
 from gpuyard.contracts import FileSystem
 from gpuyard.stack import Stack
@@ -25,6 +26,10 @@ class Shared(Component):
     def _declare(self) -> None:
         raise NotImplementedError
 
+    def _existing(self, sdk_class: type[pulumi.CustomResource]) -> Existing | None:
+        spec = self.spec
+        return Existing(self.stack, sdk_class, spec.existing, self.name, spec.renamed_from) if spec.existing else None
+
     def _named(self, part: str = "", **options: Any) -> dict[str, Any]:
         """A child's name and options, which follow a renaming. Names in the cloud mustn't follow it."""
         ending, earlier = f"/{part}" if part else "", self.spec.renamed_from
@@ -33,6 +38,10 @@ class Shared(Component):
             "resource_name": self.name + ending,
             "opts": on_cloud(renamed_from=earlier and earlier + ending, **options),
         }
+
+    @property
+    def _looking_up(self) -> pulumi.InvokeOptions:
+        return pulumi.InvokeOptions(provider=self.stack.aws_provider)
 
     @property
     def _tags(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import pulumi
 import pulumi_aws as aws
 
 from gpuyard import iam
+from gpuyard.aws.adoption import Existing
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id, Subnet
 from gpuyard.limits.file_systems import NFS_PORT
 from gpuyard.names import group_prefix, shortened
@@ -11,16 +12,38 @@ from gpuyard_file_systems.base import Shared
 
 # Whoever a container runs as, EFS takes it for this user, so a team's jobs and hosts can all change each other's files.
 OWNER = 1000
+ITS_OWN = ("lifecyclePolicies", "performanceMode", "provisionedThroughputInMibps", "throughputMode")
+"""What an adopted file system keeps as it is."""
 
 
 class SharedEfs(Shared):
     kind = "gpuyard:file-systems:SharedEfs"
 
     def _declare(self) -> None:
-        stack, network = self.stack, self.stack.upstream(AwsNetwork)
-        self.file_system = aws.efs.FileSystem(
+        stack, existing = self.stack, self._existing(aws.efs.FileSystem)
+        self.file_system = self._adopted(existing) if existing else self._new()
+        # An adopted one keeps the backups that it came with, unless they are gpuyard's to turn off.
+        if self.spec.backups or not existing or existing.has("aws.efs.BackupPolicy"):
+            aws.efs.BackupPolicy(
+                file_system_id=self.file_system.id,
+                backup_policy={"status": "ENABLED" if self.spec.backups else "DISABLED"},
+                **self._named(retain_on_delete=True if existing else None),
+            )
+        if not existing or existing.has("aws.efs.MountTarget") or not existing["number_of_mount_targets"]:
+            self._connect()
+        elif not existing.record:
+            pulumi.log.warn(
+                f"{existing.id} has mount targets, so it keeps those and its policy, and its clients aren't disturbed. "
+                f"They must let TCP {NFS_PORT} in from the network's private subnets, in every zone."
+            )
+        self.access_points = {team: self._access_point(team) for team in self.spec.teams_in(stack)}
+        points = {team: point.id for team, point in self.access_points.items()}
+        self.record = self.spec.record(self.name, id=self.file_system.id, access_points=points)
+
+    def _new(self) -> aws.efs.FileSystem:
+        return aws.efs.FileSystem(
             encrypted=True,
-            kms_key_id=stack.upstream(AwsArtifacts).key_arn,
+            kms_key_id=self.stack.upstream(AwsArtifacts).key_arn,
             throughput_mode="elastic",
             lifecycle_policies=[
                 {"transition_to_ia": "AFTER_30_DAYS"},
@@ -29,17 +52,30 @@ class SharedEfs(Shared):
             tags=self._tags,
             **self._named(holds_data=True),
         )
+
+    def _adopted(self, existing: Existing) -> aws.efs.FileSystem:
+        existing.require(
+            {
+                "encrypted": (bool(existing["encrypted"]), True),
+                "zone": (existing["availability_zone_name"] or "every zone", "every zone"),
+            }
+        )
+        return aws.efs.FileSystem(
+            encrypted=True,
+            kms_key_id=existing["kms_key_id"],
+            tags=existing.tags(self._tags),
+            **self._named(holds_data=True, **existing.options(left_alone=ITS_OWN, changed=["tags"])),
+        )
+
+    def _connect(self) -> None:
+        """Lets the network's subnets reach it."""
+        network = self.stack.upstream(AwsNetwork)
         # With no policy, every client has full access. With this one, only roles that are granted an access point.
         in_the_clear = iam.deny(
             ["elasticfilesystem:Client*"], ["*"], {"Bool": {"aws:SecureTransport": "false"}}, to={"AWS": "*"}
         )
         policy = aws.efs.FileSystemPolicy(
             file_system_id=self.file_system.id, policy=iam.document([in_the_clear]), **self._named()
-        )
-        aws.efs.BackupPolicy(
-            file_system_id=self.file_system.id,
-            backup_policy={"status": "ENABLED" if self.spec.backups else "DISABLED"},
-            **self._named(),
         )
         ranges = [self._range_of(subnet) for subnet in network.private_subnets]
         self.group = aws.ec2.SecurityGroup(
@@ -68,16 +104,11 @@ class SharedEfs(Shared):
             )
             for subnet in network.private_subnets
         }
-        self.access_points = {team: self._access_point(team) for team in self.spec.teams_in(stack)}
-        points = {team: point.id for team, point in self.access_points.items()}
-        self.record = self.spec.record(self.name, id=self.file_system.id, access_points=points)
 
     def _range_of(self, subnet: Subnet) -> Id:
         if subnet.cidr:
             return subnet.cidr
-        return aws.ec2.get_subnet_output(
-            id=subnet.id, opts=pulumi.InvokeOptions(provider=self.stack.aws_provider)
-        ).cidr_block
+        return aws.ec2.get_subnet_output(id=subnet.id, opts=self._looking_up).cidr_block
 
     def _access_point(self, team: str) -> aws.efs.AccessPoint:
         return aws.efs.AccessPoint(

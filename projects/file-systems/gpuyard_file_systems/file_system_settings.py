@@ -8,7 +8,7 @@ from pydantic import Field
 from gpuyard.contracts import FileSystem
 from gpuyard.costs import CostLine
 from gpuyard.errors import Key, Problem
-from gpuyard.fields import Distinct, Lower, Name, Positive, Section, Word
+from gpuyard.fields import Distinct, Lower, Name, Positive, Section, Word, matching
 from gpuyard.hosts import choices
 from gpuyard.limits import file_systems as limits
 from gpuyard.outside_data import Location, Uri
@@ -39,6 +39,7 @@ NOT_TAKEN = {
     Kind.LUSTRE: {},
     Kind.FILESTORE: {
         "throughput": "Filestore's throughput follows its size.",
+        "existing": "Only EFS and Lustre can be adopted.",
         "source": "Only Lustre can be linked to a bucket.",
     },
 }
@@ -71,6 +72,11 @@ class SharedFileSystem(Section):
     keep_backups: Duration = EFS_BACKUP_DAYS * DAY
     """How long each backup of a Lustre or Filestore file system is kept, in whole days. EFS always keeps its backups
     for 35 days."""
+    existing: (
+        Annotated[Lower, matching(r"fs-[0-9a-f]{8,40}", "a file system's id, such as fs-0a1b2c3d4e5f67890")] | None
+    ) = None
+    """The id (`fs-...`) of an EFS or Lustre file system that you already have, to adopt it with its data and its key
+    instead of making one. gpuyard never deletes it."""
     renamed_from: Name | None = None
     """The file system's original name, if you have renamed it. With this, the file system and its backups are kept
     instead of replaced, so don't remove it afterwards."""
@@ -140,6 +146,9 @@ class SharedFileSystem(Section):
     def _source_problems(self, key: Key) -> Iterator[Problem]:
         if not self.source:
             return
+        if self.existing:
+            message = "A new link to a bucket could overwrite the files that it has. Remove this; its own links stay."
+            yield Problem((*key, "source"), message)
         if Location.of(self.source).cloud != "aws":
             yield Problem((*key, "source"), "Lustre can be linked only to S3. Name an s3:// bucket or folder.")
         if self.backups and {"backups", "keep_backups"} & self.model_fields_set:

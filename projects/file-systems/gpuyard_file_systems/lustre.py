@@ -5,10 +5,18 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.aws.adoption import Existing
 from gpuyard.contracts import AwsArtifacts, AwsNetwork
 from gpuyard.limits.file_systems import LUSTRE_PORTS
 from gpuyard.names import group_prefix
 from gpuyard_file_systems.base import Shared
+
+DEPLOYMENT = "PERSISTENT_2"
+ITS_OWN = (
+    *("backupId", "copyTagsToBackups", "dataCompressionType", "efaEnabled", "fileSystemTypeVersion"),
+    *("metadataConfiguration", "rootSquashConfiguration", "securityGroupIds"),
+)
+"""What an adopted file system keeps as it is."""
 
 
 class SharedLustre(Shared):
@@ -16,9 +24,14 @@ class SharedLustre(Shared):
 
     def _declare(self) -> None:
         spec, network = self.spec, self.stack.upstream(AwsNetwork)
+        existing = self._existing(aws.fsx.LustreFileSystem)
+        if existing:
+            self._require(existing, network)
+        servers = self._groups_of(existing) if existing else []
         # Lustre checks nothing of its clients, so only hosts that mount it are put in this group.
         peers: list[Any] = [
             {"protocol": "tcp", "from_port": first, "to_port": last, "self": True, "description": "Lustre"}
+            | ({"security_groups": servers} if servers else {})
             for first, last in LUSTRE_PORTS
         ]
         self.group = aws.ec2.SecurityGroup(
@@ -30,22 +43,19 @@ class SharedLustre(Shared):
             tags=self._tags,
             **self._named(),
         )
+        if servers:
+            self._admit_clients(servers[0])
+        adopting = existing.options(left_alone=ITS_OWN, changed=["tags", "skipFinalBackup"]) if existing else {}
         self.file_system = aws.fsx.LustreFileSystem(
-            deployment_type="PERSISTENT_2",
-            file_system_type_version="2.15",
+            deployment_type=DEPLOYMENT,
             storage_capacity=spec.gib,
             per_unit_storage_throughput=spec.throughput,
-            data_compression_type="LZ4",
-            subnet_ids=network.subnet_ids(spec.zone)[0],
-            security_group_ids=[self.group.id],
-            kms_key_id=self.stack.upstream(AwsArtifacts).key_arn,
             automatic_backup_retention_days=spec.backup_days,
             # Scheduled backups go with the file system, and this one stays.
             skip_final_backup=bool(spec.source),
-            copy_tags_to_backups=True,
-            tags=self._tags,
+            **(self._as_it_is(existing) if existing else self._as_new(network)),
             # A deletion waits for the last backup.
-            **self._named(holds_data=True, custom_timeouts=pulumi.CustomTimeouts(delete="24h")),
+            **self._named(holds_data=True, custom_timeouts=pulumi.CustomTimeouts(delete="24h"), **adopting),
         )
         self.link = self._link(spec.source) if spec.source else None
         self.record = spec.record(
@@ -55,6 +65,59 @@ class SharedLustre(Shared):
             address=self.file_system.dns_name,
             share=self.file_system.mount_name,
         )
+
+    def _as_new(self, network: AwsNetwork) -> dict[str, Any]:
+        return {
+            "file_system_type_version": "2.15",
+            "data_compression_type": "LZ4",
+            "subnet_ids": network.subnet_ids(self.spec.zone)[0],
+            "security_group_ids": [self.group.id],
+            "kms_key_id": self.stack.upstream(AwsArtifacts).key_arn,
+            "copy_tags_to_backups": True,
+            "tags": self._tags,
+        }
+
+    def _as_it_is(self, existing: Existing) -> dict[str, Any]:
+        return {key: existing[key] for key in ("subnet_ids", "kms_key_id")} | {"tags": existing.tags(self._tags)}
+
+    def _require(self, existing: Existing, network: AwsNetwork) -> None:
+        spec, subnet = self.spec, aws.ec2.get_subnet(id=existing["subnet_ids"], opts=self._looking_up)
+        if existing.record and subnet.availability_zone != spec.zone:
+            raise pulumi.RunError(f'{existing.id} is in {subnet.availability_zone}. Give "{self.name}" that `zone`.')
+        days = existing["automatic_backup_retention_days"] or 0
+        existing.require(
+            {
+                "deployment type": (existing["deployment_type"], DEPLOYMENT),
+                "size": (f"{existing['storage_capacity'] or 0:.0f}Gi", f"{spec.gib}Gi"),
+                "throughput": (existing["per_unit_storage_throughput"], spec.throughput),
+                "zone": (subnet.availability_zone, spec.zone),
+                "VPC": (subnet.vpc_id, network.vpc_id if isinstance(network.vpc_id, str) else "a new one"),
+                "backups": (bool(days), spec.backups),
+                "keepBackups": (f"{days or spec.backup_days:.0f}d", f"{spec.backup_days or days:.0f}d"),
+            }
+        )
+
+    def _groups_of(self, existing: Existing) -> list[str]:
+        """Its servers' security groups, which FSx tells only through their interfaces. None if they are in ours."""
+        if existing.record and existing.record["inputs"].get("securityGroupIds"):
+            return []
+        interface = aws.ec2.get_network_interface(id=existing["network_interface_ids"][0], opts=self._looking_up)
+        return sorted(interface.security_groups)
+
+    def _admit_clients(self, servers: str) -> None:
+        """An adopted file system can't join another group, so one of its own gets rules for ours."""
+        for rule in (aws.vpc.SecurityGroupIngressRule, aws.vpc.SecurityGroupEgressRule):
+            for first, last in LUSTRE_PORTS:
+                rule(
+                    security_group_id=servers,
+                    referenced_security_group_id=self.group.id,
+                    ip_protocol="tcp",
+                    from_port=first,
+                    to_port=last,
+                    description="Lustre clients",
+                    tags=self._tags,
+                    **self._named(str(first)),
+                )
 
     def _link(self, source: str) -> aws.fsx.DataRepositoryAssociation:
         return aws.fsx.DataRepositoryAssociation(

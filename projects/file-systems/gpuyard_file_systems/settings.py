@@ -36,10 +36,15 @@ class Settings(ProjectSettings):
         for name, each in self.file_systems.items():
             yield from each.problems(context, (SECTION, name))
         yield from renaming.problems(SECTION, {name: each.renamed_from for name, each in self.file_systems.items()})
+        yield from renaming.adoption_problems(
+            SECTION, {name: each.existing for name, each in self.file_systems.items()}
+        )
 
     def change_problems(self, before: Self) -> Iterator[Problem]:
         for name, each in self.file_systems.items():
-            if earlier := before.file_systems.get(name) or before.file_systems.get(each.renamed_from or ""):
+            earlier = before.file_systems.get(name) or before.file_systems.get(each.renamed_from or "")
+            # Adopting another one changes nothing in place.
+            if earlier and each.existing in (None, earlier.existing):
                 yield from each.growth_problems((SECTION, name), earlier)
 
     def outline(self, context: Context) -> Iterator[FileSystems]:

@@ -42,7 +42,8 @@ def declare_claim(
                 "volume_attributes": {"ip": file_system.address, "volume": file_system.share},
             },
         },
-        opts=on_cluster(stack),
+        # It only points at the file system, and so does its claim.
+        opts=on_cluster(stack, protect=False),
     )
     return k8s.core.v1.PersistentVolumeClaim(
         name,
@@ -53,5 +54,5 @@ def declare_claim(
             "access_modes": ["ReadWriteMany"],
             "resources": {"requests": NOMINAL_SIZE},
         },
-        opts=on_cluster(stack, depends_on=[volume, namespace]),
+        opts=on_cluster(stack, depends_on=[volume, namespace], protect=False),
     )

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpuyard import layout, settings_file
+from gpuyard.changes.state import ROOT
 from gpuyard.contracts import CiAccess
 from gpuyard.errors import Refusal
 from yard import deploying
@@ -18,7 +19,6 @@ from yard.bootstrapping import editing, obstacles, pending
 from yard.bootstrapping.backends import Backend, Exported, NoBucket, resources_in
 from yard.bootstrapping.workplace import Workplace
 from yard.checking import Checked
-from yard.engine.state import ROOT
 from yard.printing import remark
 from yard.repo import Repo
 from yard.report.model import Report

@@ -25,6 +25,11 @@ def in_settings(repo: Repo, stack: str, *, sandbox: bool) -> tuple[Checked, CiAc
     if checked.environment_name != stack:
         lender = checked.environment_name
         raise Refusal(f"{stack} is a personal stack, and keeps its state where {lender} does. Bootstrap {lender}.")
+    if organization := checked.environment.organization:
+        raise Refusal(
+            f"{cited} keeps state on Pulumi Cloud, in the organization {organization}, so there is nothing to "
+            "bootstrap. Remove `organization` if you want the state in a bucket."
+        )
     selection.named(repo, checked, [CiAccess.project])
     if (access := declared(repo, checked)) is None:
         raise Refusal(f"{CiAccess.project} must export CiAccess, which names the bucket and key for the state.")

@@ -1,7 +1,7 @@
 """Settles the creations that a killed deploy of ci-access began and never recorded."""
 
+from gpuyard.changes.steps import name_in
 from yard.bootstrapping.backends import Backend, resources_in
-from yard.engine.results import name_in
 
 _POOL = "projects/{project}/locations/global/workloadIdentityPools/{workloadIdentityPoolId}"
 # What can't be made twice, and its id. The rest is a setting or a grant, which is simply made again.

@@ -1,6 +1,5 @@
 """Pulumi's CLI, its backend, and what encrypts secrets there."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,22 +8,17 @@ from gpuyard.errors import Refusal
 from yard.checking import Checked
 from yard.doctor.findings import Finding, Status, json_of, output_of
 from yard.engine.advice import TEMPORARY_ACCOUNT
-
-OLDEST = (3, 125)
-INSTALL = "Install a newer one from https://www.pulumi.com/docs/install/."
+from yard.target import DOWNLOADS
 
 
 def examine(pulumi: str | Path, checked: Checked, given: Mapping[str, str]) -> Iterator[Finding]:
     environment, variables = checked.environment, {**given, "PULUMI_SKIP_UPDATE_CHECK": "true"}
-    can_bootstrap = CiAccess.project in checked.projects and not environment.backend
+    can_bootstrap = CiAccess.project in checked.projects and not (environment.backend or environment.organization)
     bootstrap = f"`yard bootstrap {checked.stack}` makes a bucket and a key for it."
     try:
         version = output_of([pulumi, "version"], variables)
     except Refusal as refusal:
-        yield Finding("pulumi", Status.FAILED, str(refusal), INSTALL)
-        return
-    if tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < OLDEST:
-        yield Finding("pulumi", Status.FAILED, f"{pulumi} is {version}, older than {OLDEST[0]}.{OLDEST[1]}.", INSTALL)
+        yield Finding("pulumi", Status.FAILED, str(refusal), f"Install it again: {DOWNLOADS}")
         return
     yield Finding("pulumi", Status.OK, f"{pulumi} is {version}.")
     try:

@@ -71,6 +71,10 @@ def _fault(account: Account, variables: Mapping[str, str], thing: Thing) -> str 
             return None if state == "Enabled" else f"is in the state {state}. Enable it"
         case Kind.SECRET:
             _at(account, variables, thing).client("secretsmanager").describe_secret(SecretId=thing.id)
+        case Kind.FILE_SYSTEM if thing.settings.get("kind") == "lustre":
+            account.client("fsx").describe_file_systems(FileSystemIds=[thing.id])
+        case Kind.FILE_SYSTEM:
+            account.client("efs").describe_file_systems(FileSystemId=thing.id)
         case _:
             return _fault_in_ec2(account, thing)
     return None
@@ -92,6 +96,7 @@ def _fault_in_ec2(account: Account, thing: Thing) -> str | None:
         Kind.SECURITY_GROUP: ("SecurityGroups", "GroupIds"),
         Kind.IMAGE: ("Images", "ImageIds"),
         Kind.SNAPSHOT: ("Snapshots", "SnapshotIds"),
+        Kind.VOLUME: ("Volumes", "VolumeIds"),
         Kind.RESERVATION: ("CapacityReservations", "CapacityReservationIds"),
     }[thing.kind]
     operation = xform_name(f"Describe{plural}")

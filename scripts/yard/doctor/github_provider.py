@@ -17,9 +17,10 @@ ISSUER, AUDIENCE = "token.actions.githubusercontent.com", "sts.amazonaws.com"
 def examine(account: Account, checked: Checked, stack: str) -> Iterator[Finding]:
     """`stack` is as Pulumi knows it."""
     project = checked.projects.get(CiAccess.project)
-    creates = getattr(project and project.settings, "create_oidc_provider", None)
-    if creates is None:
+    settings = project and project.settings
+    if not getattr(settings, "repository", None):
         return
+    creates = getattr(settings, "create_oidc_provider", None)
     arn, cited = account.aws.arn("iam", f"oidc-provider/{ISSUER}"), layout.stack_file(CiAccess.project, checked.stack)
     try:
         provider = account.client("iam").get_open_id_connect_provider(OpenIDConnectProviderArn=arn)

@@ -17,7 +17,7 @@ from yard.repo import Repo
 PLACEHOLDERS = {
     r"1234-?5678-?9012|2109-?8765-?4321": "your AWS account's id",
     r"acme-ml-[a-z]+": "your Google project's id",
-    r"acme/gpu-infra": "your repository on GitHub",
+    r"acme/gpu-infra": "your repository on GitHub, or remove the line if you don't use GitHub",
     r"[\w.+-]+@example\.com": "a member of the team",
     r"example-cluster": "a context of your kubeconfig",
     r"registry\.example\.com": "a registry of yours, such as one that `artifacts` makes",
@@ -37,7 +37,13 @@ def examine(repo: Repo, checked: Checked) -> Iterator[Finding]:
         message = "A bootstrap is unfinished, and this checkout may hold the only copy of ci-access's state."
         yield Finding("bootstrap", Status.FAILED, message, f"yard bootstrap {checked.stack}")
     access = declared(repo, checked)
-    if access and checked.environment.backend and checked.environment.gcp and not access.workload_identity_provider:
+    if (
+        access
+        and access.repository
+        and checked.environment.backend
+        and checked.environment.gcp
+        and not access.workload_identity_provider
+    ):
         fix = f"Set ci-access:googleProjectNumber in {layout.stack_file(CiAccess.project, checked.stack)}."
         yield Finding("ci", Status.WARNING, "The workflows can't sign in to Google.", fix)
 

@@ -1,4 +1,4 @@
-"""What to do about the errors that leave a stack locked, half done or protected."""
+"""What to do about the errors that leave a stack locked or half done."""
 
 from yard.engine.turns import ONE_AT_A_TIME
 from yard.target import Target
@@ -22,11 +22,6 @@ def on_error(target: Target, project: str, error: str) -> str:
         )
     if "start time is in the past" in error:
         return f"The state is out of date. Run `{target.yard_command('up', project, '--refresh')}`."
-    if "marked for protection" in error or "protected" in error:
-        return (
-            "The environment protects this resource. To lift that from it alone, take its URN from above and run:\n"
-            f"  {target.pulumi_command(project, 'state', 'unprotect', 'URN')}"
-        )
     if "passphrase must be set" in error or "incorrect passphrase" in error:
         return "Set PULUMI_CONFIG_PASSPHRASE to this stack's, or name a `secretsProvider` in the environment file."
     if "PULUMI_ACCESS_TOKEN must be set" in error:

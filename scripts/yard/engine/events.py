@@ -4,14 +4,16 @@ import json
 import re
 from typing import Any
 
+from gpuyard.changes.state import MASK, REFERENCE, ROOT, masked
+from gpuyard.changes.steps import Step, name_in
 from gpuyard.policy.findings import classify
-from yard.engine.results import StackResult, Step, Violation, name_in
-from yard.engine.state import MASK, REFERENCE, ROOT, masked
+from yard.engine.results import StackResult, Violation
 
 # The CLI's closing words, which add nothing to the error that came before them.
 EMPTY_ERRORS = re.compile(r"(preview|update|destroy) (failed|canceled)|.*Program exited with non-zero exit code: \d+")
-HALVES_OF_A_REPLACEMENT = ("create-replacement", "delete-replaced")
+HALVES_OF_A_REPLACEMENT = ("create-replacement", "import-replacement", "delete-replaced")
 INTERNAL_OPS = ("remove-pending-replace", "extend-parameterize")
+LOOK_UPS = ("read", "read-replacement", "discard", "discard-replaced")
 
 
 class Listener:
@@ -54,7 +56,7 @@ class Listener:
 
     def _step(self, about: dict[str, Any], *, has_ended: bool) -> None:
         op, urn, old, new = about["op"], about["urn"], about.get("old") or {}, about.get("new") or {}
-        if about["type"] == REFERENCE or _is_internal(about):
+        if about["type"] == REFERENCE or op in LOOK_UPS or _is_internal(about):
             return
         if op == "refresh":
             if has_ended:
@@ -84,10 +86,11 @@ class Listener:
 
     def _diagnostic(self, diagnostic: dict[str, Any]) -> None:
         message, urn = diagnostic["message"].strip(), diagnostic.get("urn", "")
-        if diagnostic["severity"] == "error" and not EMPTY_ERRORS.fullmatch(message):
+        kept = {"error": self.result.errors, "warning": self.result.warnings}.get(diagnostic["severity"])
+        if kept is not None and not EMPTY_ERRORS.fullmatch(message):
             about = f"{name_in(urn)}: " if urn and f"::{ROOT}::" not in urn else ""
-            if about + message not in self.result.errors:
-                self.result.errors.append(about + message)
+            if about + message not in kept:
+                kept.append(about + message)
 
 
 def _is_internal(about: dict[str, Any]) -> bool:
@@ -115,7 +118,10 @@ def _step_of(op: str, about: dict[str, Any], old: dict[str, Any], new: dict[str,
                 if key in (state.get("outputs") or {}):
                     values[key] = masked(state["outputs"][key])
     old_urn = old.get("urn") if old.get("urn") != about["urn"] else None
-    return Step(op, about["type"], about["urn"], inputs, old_inputs, sorted(changed), old_urn=old_urn)
+    step = Step(op, about["type"], about["urn"], inputs, old_inputs, sorted(changed), old_urn=old_urn)
+    step.old_id, step.retained = old.get("id"), old.get("retainOnDelete", False)
+    step.imported_id = new.get("id") if op == "import" else None
+    return step
 
 
 def property_of(path: str) -> str:

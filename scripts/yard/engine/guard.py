@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from yard.engine.state import State
+from gpuyard.changes.state import State
 
 ORDERS, REFUSED = "orders.json", "refused"
 LARGEST_MESSAGE = 400 << 20

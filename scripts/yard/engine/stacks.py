@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,19 +11,20 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from gpuyard import layout, settings_file, stack_file
+from gpuyard.changes.state import State
 from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.errors import Refusal
-from gpuyard.judged import JUDGED_OUTPUTS, NO_DEBUG_LOG
+from gpuyard.judged import JUDGED_ELSEWHERE, JUDGED_OUTPUTS, NO_DEBUG_LOG
 from gpuyard.policy.bundle import pack_arguments
-from yard.engine import advice, freezing, guard, secrets_key, stale
+from gpuyard.pulumi_cli import OWN_BACKENDS_ORGANIZATION
+from yard.engine import advice, freezing, guard, protection, secrets_key, stale
 from yard.engine.events import Listener
 from yard.engine.freezing import Files
 from yard.engine.processes import Finished, Processes
 from yard.engine.progress import Progress
 from yard.engine.results import StackResult, Status
-from yard.engine.state import State
 from yard.engine.turns import Turns
-from yard.target import Target
+from yard.target import BACKEND, Target
 
 Outputs = Mapping[str, Mapping[str, Any]]
 """By project."""
@@ -32,7 +33,6 @@ Listing = dict[tuple[str, str], dict[str, Any]]
 
 # The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
 QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true", NO_DEBUG_LOG: "true"}
-OWN_BACKENDS_ORGANISATION = "organization"
 
 
 class Engine:
@@ -63,7 +63,7 @@ class Engine:
 
     @cached_property
     def listing(self) -> Listing:
-        """The stacks of the organisation that a bare name means."""
+        """The stacks of the environment's organisation."""
         return self._early_listing.result() if self._early_listing else self._list()
 
     def _list(self) -> Listing:
@@ -73,8 +73,10 @@ class Engine:
             raise Refusal(advice.on_temporary_account(self.target, listed.err))
         stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.out)}
         owners = {name[0] for name in stacks if len(name) > 2}
-        own = self._organisation() if owners - {OWN_BACKENDS_ORGANISATION} else OWN_BACKENDS_ORGANISATION
-        return {(name[-2], name[-1]): each for name, each in stacks.items() if name[1:] and name[:-2] in ((), (own,))}
+        is_on_cloud = self.target.organization or owners - {OWN_BACKENDS_ORGANIZATION}
+        own = (self._organisation() if is_on_cloud else OWN_BACKENDS_ORGANIZATION).lower()
+        ours = (name for name in stacks if len(name) == 2 or (len(name) == 3 and name[0].lower() == own))
+        return {(name[-2], name[-1]): stacks[name] for name in ours}
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -88,7 +90,7 @@ class Engine:
         return self.sizes.get(project, 0) > 0
 
     def outputs(self, project: str) -> dict[str, Any]:
-        return dict(json.loads(self.must(project, "stack", "output", "--json", "--stack", self.target.stack).out))
+        return dict(json.loads(self.must(project, "stack", "output", "--json", "--stack", self.target.full_stack).out))
 
     def state(self, project: str) -> State:
         """As it was when first asked for, or since this engine last wrote it."""
@@ -104,7 +106,7 @@ class Engine:
         if project not in self.sizes:
             variables |= self._stand_in_stack(project, self._folder())
         arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
-        result = self._operate(project, "preview", arguments, variables)
+        result = self._foresee(project, "preview", arguments, variables)
         if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
             return self.preview(project, planned, deployed, refresh=True)
         result.judged_against = {name: dict(outputs) for name, outputs in {**deployed, **planned}.items()}
@@ -113,7 +115,7 @@ class Engine:
     def refresh_in_memory(self, project: str, urns: Sequence[str] = ()) -> StackResult:
         """Unlike `refresh --preview-only`, this takes no lock, so a role that can only read may do it."""
         arguments = ["preview", "--refresh", *(f"--target={urn}" for urn in urns), *self._settings(project, copy=True)]
-        return self._operate(project, "refresh", arguments)
+        return self._foresee(project, "refresh", arguments, {})
 
     def refresh(self, project: str) -> StackResult:
         """Records the live resources in the state, and changes none of them."""
@@ -124,16 +126,20 @@ class Engine:
         del self._states[project]
         return StackResult(project, result.status, errors=result.errors)
 
-    def up(self, project: str, deployed: Outputs) -> StackResult:
-        """Takes no step unless the state, once it is locked, is the one that was previewed."""
+    def up(self, project: str, deployed: Outputs, removing: Collection[str] = ()) -> StackResult:
+        """Takes no step unless the state, once it is locked, is the one that was previewed.
+
+        `removing` has the URNs of what the gate has let go, whether it is protected or not.
+        """
         notes: list[str] = []
-        previewed = self.state(project)
+        if (lifting := self.state(project).protected.intersection(removing)) and self._has_moved(project):
+            return _overtaken(project)
         if project not in self.sizes:
             if not self.target.simulated:
                 self._refuse_a_backend_of_its_own(project)
             provider = self._provider_flag(project, otherwise=self._secrets_provider)
             before = self._stack_file(project).read_bytes()
-            created = self._run(project, ["stack", "init", self.target.stack, "--no-select", *provider])
+            created = self._run(project, ["stack", "init", self.target.full_stack, "--no-select", *provider])
             if created.status and "already exists" in created.err:
                 return _overtaken(project)
             if created.status:
@@ -141,10 +147,11 @@ class Engine:
             notes += self._keep_key(project, before)
             self.sizes[project] = 0
         pack, before = self._folder(), self._stack_file(project).read_bytes()
-        export = self._command(["stack", "export", "--stack", self.target.stack])
-        guarded = guard.arguments(pack, export, self.files.repo.directory(project), previewed)
-        arguments = ["up", "--yes", "--skip-preview", *self._packs, *guarded, *self._settings(project, copy=False)]
-        result = self._operate(project, "deploy", arguments, self._passed(JUDGED_OUTPUTS, deployed))
+        export = self._command(["stack", "export", "--stack", self.target.full_stack])
+        arguments = ["up", "--yes", "--skip-preview", *self._packs, *self._settings(project, copy=False)]
+        with protection.lifted(self.target, project, self.state(project), lifting) as (flags, previewed):
+            arguments += [*flags, *guard.arguments(pack, export, self.files.repo.directory(project), previewed)]
+            result = self._operate(project, "deploy", arguments, self._passed(JUDGED_OUTPUTS, deployed))
         del self._states[project]
         if guard.has_refused(pack):
             result = _overtaken(project)
@@ -152,12 +159,31 @@ class Engine:
         return result
 
     def destroy(self, project: str, *, preview: bool) -> StackResult:
-        if not preview and self._has_moved(project):
+        """Whatever is protected goes too, so the caller must have looked at the preview."""
+        arguments = ["destroy", *self._settings(project, copy=True)]
+        if preview:
+            return self._foresee_unprotected(project, "preview", [*arguments, "--preview-only"], {})
+        if self._has_moved(project):
             return _overtaken(project)
-        how = ["--preview-only"] if preview else ["--yes", "--skip-preview"]
-        return self._operate(
-            project, "preview" if preview else "destroy", ["destroy", *how, *self._settings(project, copy=True)]
-        )
+        state = self.state(project)
+        with protection.lifted(self.target, project, state, state.protected) as (flags, _):
+            return self._operate(project, "destroy", [*arguments, "--yes", "--skip-preview", *flags])
+
+    def _foresee(self, project: str, doing: str, arguments: list[str], variables: dict[str, str]) -> StackResult:
+        """Runs a preview that shows the steps which `protect` would stop, too."""
+        result = self._operate(project, doing, arguments, variables)
+        if any("protect" in error for error in result.errors) and self.state(project).protected:
+            return self._foresee_unprotected(project, doing, arguments, variables)
+        return result
+
+    def _foresee_unprotected(
+        self, project: str, doing: str, arguments: list[str], variables: dict[str, str]
+    ) -> StackResult:
+        urns = self.state(project).protected
+        flags, elsewhere = protection.ignored(self.target, project, urns, self._folder())
+        result = self._operate(project, doing, [*arguments, *flags], variables | elsewhere)
+        result.protected = urns
+        return result
 
     @cached_property
     def _packs(self) -> list[str]:
@@ -183,12 +209,21 @@ class Engine:
 
     def _exported(self, project: str) -> State:
         has_folder = project in self.files.repo.projects
-        name = self.target.stack if has_folder else self.listing[project, self.target.stack]["name"]
+        name = self.target.full_stack if has_folder else self.listing[project, self.target.stack]["name"]
         folder = None if has_folder else self._scratch
         return State.of(self.must(project, "stack", "export", "--stack", name, folder=folder).out)
 
     def _organisation(self) -> str:
-        """On Pulumi Cloud: the default one, else the user's own. The CLI says in words that there is no default."""
+        """On Pulumi Cloud: the environment's, else the default one, else the user's own."""
+        if named := self.target.organization:
+            backend = json.loads(self.must("", "whoami", "--json", folder=self._scratch).out)["url"]
+            if not backend.startswith("http"):
+                raise Refusal(
+                    f"The environment file names the organization {named}, but Pulumi is logged in to {backend}, which "
+                    "has none. Run `pulumi login`, or remove `organization`."
+                )
+            return named
+        # The CLI says in words that there is no default.
         default = self.must("", "org", "get-default", folder=self._scratch).out.split()
         if len(default) == 1:
             return default[0]
@@ -257,10 +292,10 @@ class Engine:
         name, stacks = self.target.stack, folder / ".pulumi/stacks" / project
         stacks.mkdir(parents=True)
         (folder / ".pulumi/meta.yaml").write_text("version: 1\n", encoding="utf-8")
-        empty = {"version": 3, "checkpoint": {"stack": f"{OWN_BACKENDS_ORGANISATION}/{project}/{name}"}}
+        empty = {"version": 3, "checkpoint": {"stack": f"{OWN_BACKENDS_ORGANIZATION}/{project}/{name}"}}
         (stacks / f"{name}.json").write_text(json.dumps(empty), encoding="utf-8")
         passphrase = {} if self._has_key(project) else {"PULUMI_CONFIG_PASSPHRASE": "nothing is encrypted with this"}
-        return {"PULUMI_BACKEND_URL": folder.as_uri()} | passphrase
+        return {BACKEND: folder.as_uri()} | passphrase
 
     def _operate(
         self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None = None
@@ -268,6 +303,7 @@ class Engine:
         self.progress.begin(project, doing)
         result = self._turns.take(lambda: self._attempt(project, doing, arguments, variables))
         result.errors = [self._explained(project, error) for error in result.errors]
+        result.warnings = list(map(self.files.with_real_paths, result.warnings))
         self.progress.end(project, "done" if result.status is Status.OK else result.status)
         return result
 
@@ -285,7 +321,9 @@ class Engine:
                 busy = f" Working on {', '.join(listener.in_flight)}." if listener.in_flight else ""
                 self.progress.update(project, f"{listener.done} steps so far.{busy}")
 
-            command = [*arguments, "--stack", self.target.stack, f"--event-log={log}"]
+            # A scratch backend has no organisations.
+            stack = self.target.stack if BACKEND in (variables or {}) else self.target.full_stack
+            command = [*arguments, "--stack", stack, f"--event-log={log}"]
             finished = self._run(project, command, variables=variables, tick=listen)
             listen()
         result = listener.close()
@@ -318,7 +356,9 @@ class Engine:
         **options: Any,
     ) -> Finished:
         command = self._command(arguments)
-        whole = self.target.variables | self.files.variables | QUIET | dict(variables or {})
+        whole = (
+            self.target.variables | self.files.variables | QUIET | {JUDGED_ELSEWHERE: "true"} | dict(variables or {})
+        )
         return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)
 
     def _command(self, arguments: Sequence[str]) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from gpuyard.changes.state import State
 from yard.engine.results import StackResult
-from yard.engine.state import State
 
 
 def needs_refresh(previewed: StackResult, read_state: Callable[[], State]) -> bool:

@@ -37,6 +37,8 @@ def obstacle(checked: Checked, access: CiAccess | None, variables: Mapping[str, 
         return f"{layout.stack_file(CiAccess.project, checked.stack)} is missing or at fault"
     if not checked.environment.backend:
         return f"{layout.environment_file(checked.environment_name)} names no backend"
+    if not access.repository:
+        return f"{layout.stack_file(CiAccess.project, checked.stack)} names no repository"
     if access.repository.lower() != variables.get("GITHUB_REPOSITORY", "").lower():
         return f"ci-access trusts another repository, {access.repository}"
     return None

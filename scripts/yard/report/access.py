@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from yard.engine.results import UNKNOWN, StackResult, Status
+from gpuyard.changes.steps import UNKNOWN
+from yard.engine.results import StackResult, Status
 from yard.printing import counted
 from yard.report import grants
 from yard.report.grants import ANYONE, Grant

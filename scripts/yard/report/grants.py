@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from yard.engine.results import UNKNOWN, Step
-from yard.gate.reading import Inputs, at, each_at, is_hidden, plain
+from gpuyard.changes.inputs import Inputs, at, each_at, is_hidden, plain
+from gpuyard.changes.steps import UNKNOWN, Step
 
 ANYONE = "anyone"
 HIDDEN_POLICY = "a policy that can't be shown before the deploy"

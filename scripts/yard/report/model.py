@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuyard.changes.gate import address
+from gpuyard.changes.steps import Step, name_in
 from gpuyard.contracts.base import COST_OUTPUT
 from gpuyard.environment import Exemption
 from gpuyard.errors import Problem
 from gpuyard.policy.findings import unused_exemptions
-from yard import gate
 from yard.checking import Checked
-from yard.engine.results import StackResult, Status, Step, Violation, name_in
+from yard.engine.results import StackResult, Status, Violation
 from yard.printing import problem_as_json
 from yard.report import access, values
 from yard.report.parts import Entry
@@ -101,6 +102,7 @@ class Report:
                     "violations": list(map(_violation_as_json, stack.violations)),
                     "outputs": stack.outputs,
                     "errors": stack.errors,
+                    "warnings": stack.warnings,
                     "notes": stack.notes,
                 }
                 for stack in self.stacks
@@ -109,7 +111,7 @@ class Report:
 
 
 def step_as_json(project: str, step: Step) -> dict[str, Any]:
-    danger = {"reason": step.danger, "allowDestroy": gate.address(project, step), "allowed": step.allowed}
+    danger = {"reason": step.danger, "allowDestroy": address(project, step), "allowed": step.allowed}
     return {
         "op": step.op,
         "type": step.type,

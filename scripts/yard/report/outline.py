@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuyard.changes.gate import address
+from gpuyard.changes.steps import Step, name_in
 from gpuyard.policy.findings import Kind
 from yard import gate
-from yard.engine.results import StackResult, Status, Step, Violation, name_in
+from yard.engine.results import StackResult, Status, Violation
 from yard.printing import counted, dollars
 from yard.report import values
 from yard.report.model import Report
 from yard.report.parts import Block, Code, Entry
 
-PAST = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted"}
+PAST = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "import": "imported"}
 MOST_VALUES = 20
 
 
@@ -61,6 +63,7 @@ def sections(report: Report) -> list[Section]:
         Section(
             "Violations", [_finding(project, violation) for project, violation in findings if violation.is_mandatory]
         ),
+        Section("Pulumi's warnings", [_said(stack, text) for stack in report.stacks for text in stack.warnings]),
         Section("Exemptions", [*advice(Kind.EXEMPTED, Kind.EXPIRED), *unused]),
         Section("Cost an hour, at on-demand list prices", list(_cost(report))),
         Section("Notes", list(_notes(report))),
@@ -114,9 +117,7 @@ def _destructive(report: Report) -> Iterator[Entry]:
     for stack in report.stacks:
         for step in (step for step in stack.steps if step.danger):
             flag = (
-                ("Allowed.",)
-                if step.allowed
-                else ("Needs ", Code(f"--allow-destroy {gate.address(stack.project, step)}"))
+                ("Allowed.",) if step.allowed else ("Needs ", Code(f"--allow-destroy {address(stack.project, step)}"))
             )
             advice = (f"{step.advice} Otherwise: ",) if step.advice and not step.allowed else ()
             yield Code(stack.project), ": ", *_step(step), f": {step.danger}. ", *advice, *flag, *_values(step)
@@ -142,11 +143,14 @@ def _cost(report: Report) -> Iterator[Entry]:
         yield (f"GPUs at most: from {before['maxGpus']:g} to {after['maxGpus']:g}",)
 
 
+def _said(stack: StackResult, text: str) -> Entry:
+    return (Code(stack.project), Block(text)) if "\n" in text else (Code(stack.project), f": {text}")
+
+
 def _notes(report: Report) -> Iterator[Entry]:
     yield from ((note,) for note in report.notes)
     for stack in report.stacks:
-        for note in stack.notes:
-            yield (Code(stack.project), Block(note)) if "\n" in note else (Code(stack.project), f": {note}")
+        yield from (_said(stack, note) for note in stack.notes)
         yield from ((Code(f"{stack.project}/{step.name}"), f": {step.caution}") for step in stack.steps if step.caution)
     for warning in report.warnings:
         yield Code(f"{warning.file}:{warning.line}"), " ", Code(warning.dotted_key or "file"), f": {warning.message}"

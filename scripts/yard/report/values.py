@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 from typing import Any
 
+from gpuyard.changes.state import MASK
+from gpuyard.changes.steps import UNKNOWN, Step
 from yard.engine.events import property_of
-from yard.engine.results import UNKNOWN, Step
-from yard.engine.state import MASK
 
 LONGEST_VALUE = 160
 CONTEXT = 30

@@ -71,6 +71,8 @@ class Tailor:
         values = {key.partition(":")[2]: value for key, value in config.items()}
         values = {key: value for key, value in values.items() if key not in {"aws", "gcp"} - self.environment.clouds}
         keys = _model(project).model_fields
+        # The example's repository is a stranger's.
+        values.pop("repository", None)
         if self.choices.repository and "repository" in keys:
             values["repository"] = self.choices.repository
         if self.choices.context and "context" in keys:
@@ -98,7 +100,7 @@ class Tailor:
         return found
 
     def _settings(self, project: str) -> ProjectSettings:
-        """Without the user's --repository, whose faults are reported when the files are checked."""
+        """The defaults, if the user's --repository is at fault. That is reported when the files are checked."""
         result = validate(_model(project), self.values(project))
         return result.model or _model(project).model_construct()
 

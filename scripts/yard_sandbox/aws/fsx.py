@@ -5,6 +5,7 @@ import secrets
 from typing import Any
 
 from moto.core.exceptions import JsonRESTError
+from moto.ec2.models import ec2_backends
 from moto.fsx.models import FileSystem
 from moto.fsx.responses import FSxResponse
 
@@ -35,7 +36,25 @@ def to_dict(self: Any, original: Method) -> Any:
     if lustre := described.get("LustreConfiguration"):
         usual = {"MountName": self.file_system_id[-8:], "LogConfiguration": {"Level": "DISABLED"}}
         described["LustreConfiguration"] = usual | lustre
-    return described
+    return described | {"NetworkInterfaceIds": _interfaces(self)}
+
+
+def _interfaces(file_system: Any) -> list[str]:
+    """FSx tells a file system's security groups only through these. They are made when first asked for."""
+    if not hasattr(file_system, "interfaces"):
+        ec2: Any = ec2_backends[file_system.backend.account_id][file_system.backend.region_name]
+        subnets = [each for each in ec2.describe_subnets() if each.id in file_system.subnet_ids]
+        groups = file_system.security_group_ids or None
+        file_system.interfaces = [ec2.create_network_interface(each, None, group_ids=groups).id for each in subnets]
+    return list(file_system.interfaces)
+
+
+@around(FSxResponse)
+def delete_file_system(self: Any, original: Method) -> Any:
+    going = self.fsx_backend.file_systems.get(self._get_param("FileSystemId"))
+    for interface in getattr(going, "interfaces", ()):
+        ec2_backends[self.current_account][self.region].delete_network_interface(interface)
+    return original()
 
 
 @around(FSxResponse)

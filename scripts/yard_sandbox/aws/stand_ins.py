@@ -21,7 +21,7 @@ from werkzeug.exceptions import HTTPException
 
 from gpuyard import iam
 from gpuyard.outside import Kind, Thing
-from yard_sandbox.aws import images, reservations
+from yard_sandbox.aws import adopted, images, reservations
 from yard_sandbox.aws.patching import Method, around
 
 RANGE = IPv4Network("10.128.0.0/16")
@@ -43,7 +43,7 @@ def make(account: str, region: str, things: Sequence[Thing]) -> None:
         maker = _Maker(at[4] or account, at[3] or region)
         try:
             maker.make(replace(thing, vpc=thing.vpc or vpc, zone=thing.zone or f"{region}a"))
-        except (ServiceException, HTTPException) as error:
+        except (ServiceException, HTTPException, ValueError) as error:
             # Such as a zone that doesn't exist. Whatever uses the thing then fails as it would on AWS.
             print(f"No stand-in for the {thing.kind} {thing.id}: {error}", file=sys.stderr, flush=True)
 
@@ -68,6 +68,8 @@ class _Maker:
                 self._image(thing)
             case Kind.SNAPSHOT:
                 self._snapshot(thing)
+            case Kind.VOLUME | Kind.FILE_SYSTEM:
+                adopted.stand_in(self.account, self.region, thing)
             case Kind.RESERVATION:
                 reservations.hold(self.account, self.region, thing)
             case Kind.BUCKET if thing.id not in s3_backends.bucket_accounts:

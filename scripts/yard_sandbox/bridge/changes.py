@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gpuyard.changes.paths import Path, dig
 from yard_sandbox.bridge.convert import pulumi_path, to_pulumi
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.shapes import Shape
 from yard_sandbox.bridge.terraform import Plan
-from yard_sandbox.properties import UNKNOWN, Object, Path, dig, holds_unknown, is_within, parse_path
+from yard_sandbox.properties import UNKNOWN, Object, holds_unknown, is_within
 
 
 def detailed(node: Node, plan: Plan) -> dict[Path, str]:
@@ -54,25 +55,6 @@ def _differences(shape: Shape, old: Any, new: Any, config: Any, loose: bool, pat
                 yield from _differences(inner, *parts, loose, (*path, step))
     elif old != new:
         yield path, "UPDATE"
-
-
-def ignoring(paths: list[str], inputs: Object, outputs: Object) -> Object:
-    """The inputs, with the deployed value wherever changes are to be ignored."""
-
-    def keep(new: Any, old: Any, path: Path) -> Any:
-        if not path:
-            return old
-        if isinstance(new, list):
-            steps = [index for index in range(len(new)) if path[0] in ("*", index)]
-            return [keep(item, dig(old, at), path[1:]) if at in steps else item for at, item in enumerate(new)]
-        if not isinstance(new, dict):
-            return new
-        keys = [*new, *(old or {})] if path[0] == "*" else [path[0]]
-        return new | {key: keep(new.get(key), dig(old, key), path[1:]) for key in keys}
-
-    for path in paths:
-        inputs = keep(inputs, outputs, parse_path(path))
-    return inputs
 
 
 def refreshed_inputs(node: Node, inputs: Object, before: Object, after: Object) -> Object:

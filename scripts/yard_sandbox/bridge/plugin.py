@@ -11,6 +11,7 @@ import grpc
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, status_pb2
 
+from gpuyard.changes.paths import ignoring
 from yard_sandbox import simulated
 from yard_sandbox.bridge import autonaming, beta, changes, invented
 from yard_sandbox.bridge.clouds import Cloud
@@ -194,7 +195,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         return self._terraform.plan(kind.name, kind.node.shape, prior, config)
 
     def _plan_update(self, request: Any) -> Plan:
-        inputs = changes.ignoring(list(request.ignoreChanges), _given(request.news), _given(request.olds))
+        inputs = ignoring(list(request.ignoreChanges), _given(request.news), _given(request.olds))
         return self._plan(request, _state(request.olds), reveal(inputs))
 
     def _apply(self, kind: Kind, plan: Plan) -> State:

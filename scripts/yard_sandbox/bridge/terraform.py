@@ -10,9 +10,9 @@ import grpc
 import msgpack
 from tf.gen import tfplugin_pb2 as wire  # type: ignore[import-untyped]
 
+from gpuyard.changes.paths import Path as PropertyPath
 from yard_sandbox.bridge.shapes import BridgeError, Shape, proposed
 from yard_sandbox.properties import UNKNOWN, Object
-from yard_sandbox.properties import Path as PropertyPath
 from yard_sandbox.running.ledger import Ledger
 
 HANDSHAKE = {

@@ -10,6 +10,8 @@ PLANNED_OUTPUTS = "GPUYARD_PLANNED_OUTPUTS"
 """The variable that names a JSON file of outputs by project, which a preview reads in place of deployed ones."""
 COST_OUTPUT = "cost"
 """Every stack exports its `costs.Total` under this name, so that a preview can show the change."""
+HOLDS_DATA_OUTPUT = "holdsData"
+"""Every stack exports the URNs of the resources that hold data though their kind doesn't say so."""
 
 
 def _id(value: Any) -> Any:

@@ -9,8 +9,8 @@ LONGEST_SESSION_SECONDS = 6 * 3600
 class CiAccess(Contract):
     project = "ci-access"
 
-    repository: str
-    """The one GitHub repository that is trusted."""
+    repository: str | None = None
+    """The one GitHub repository that is trusted, if any is."""
     state_bucket: str
     """The bucket of Pulumi's state."""
     backend: str

@@ -9,9 +9,10 @@ from typing import Any
 from gpuyard.errors import Refusal, nearest, suggestion
 from gpuyard.policy import exemptions
 from gpuyard.policy.findings import NOTICES, Kind
+from gpuyard.policy.judging import RuleConfig
 from gpuyard.policy.names import MANIFEST, pack_directories
-from gpuyard.policy.packs import DECLARATION, is_ours, load_pack
-from gpuyard.policy.rules import option_key
+from gpuyard.policy.packs import DECLARATION, Pack, is_ours, load_pack
+from gpuyard.policy.rules import Level, option_key
 from gpuyard.policy.scaffold import TEMPLATE
 
 STANDARD_ENTRY_POINT = (TEMPLATE / "__main__.py").read_text(encoding="utf-8")
@@ -51,6 +52,24 @@ def pack_arguments(root: Path, environment: str, scratch: Path) -> PackArguments
         arguments.packs.append(str(pack))
         arguments.configs.append(str(path))
     return arguments
+
+
+def rule_configs(folder: Path, pack: Pack, environment: str) -> dict[str, RuleConfig]:
+    """A pack's configuration as the engine would hand it over, for running its rules without the engine."""
+    rules, configs = {rule.name: rule for rule in pack.rules}, {}
+    for name, entry in _spelt_out(folder, environment).items():
+        options, where = dict(entry), f"{config_file(folder, environment)}: {name}"
+        level = options.pop("enforcementLevel", rules[name].level if name in rules else Level.ADVISORY)
+        if level not in (*Level, "remediate"):
+            raise Refusal(f'{where} has the level "{level}". {suggestion(str(level), Level)}')
+        if options and name in rules:
+            import jsonschema
+
+            schemas = {option_key(argument): dict(each.schema) for argument, each in rules[name].options.items()}
+            for fault in jsonschema.Draft7Validator({"properties": schemas}).iter_errors(options):
+                raise Refusal(f"{where} can't take this {fault.path[0]}: {fault.message}.")
+        configs[name] = RuleConfig(Level.MANDATORY if level == "remediate" else Level(level), options)
+    return configs
 
 
 def config_file(pack: Path, environment: str) -> Path | None:

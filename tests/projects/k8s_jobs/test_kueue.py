@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
+from gpuyard.changes.kinds import KNOWN
 from gpuyard.contracts import NodePool
 from gpuyard.environment import Team
 from gpuyard.policy.resources import kind_of
 from gpuyard_k8s_jobs.quotas import own_quotas
 from support.kube import Inspector, bare_cluster, eventually
 from support.programs import Yard
-from yard.gate.kinds import KNOWN
 from yard_sandbox.kube import kueue
 from yard_sandbox.kube.api import MERGE_PATCH
 

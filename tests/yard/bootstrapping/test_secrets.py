@@ -10,12 +10,12 @@ import boto3
 import pytest
 import yaml
 
+from gpuyard.changes.state import ROOT, SECRET, SIGNATURE
 from support.lone_emulator import emulator
 from yard import checking
 from yard.bootstrapping import moving
 from yard.bootstrapping.backends import Backend, resources_in
 from yard.engine.stacks import Engine
-from yard.engine.state import ROOT, SECRET, SIGNATURE
 from yard.github.access import declared
 from yard.repo import Repo
 from yard.target import Target

@@ -18,7 +18,7 @@ print(answer if isinstance(answer, str) else json.dumps(answer))
 MACHINES = ("g2-standard-8", "n2-standard-8", "e2-standard-2", "e2-standard-4", "e2-medium")
 QUOTAS = {"NVIDIA_L4_GPUS": 8, "CPUS": 24, "N2_CPUS": 32, "SSD_TOTAL_GB": 4096}
 ANSWERS = {
-    "pulumi version": "v3.200.0",
+    "pulumi version": "v3.259.0",
     "pulumi whoami": {"url": "https://app.pulumi.com/acme"},
     "gcloud auth": "a-token",
     "gcloud projects": {"projectNumber": "314159"},

@@ -91,7 +91,7 @@ def test_google_quota_is_held_against_the_pools(doctor, limits, words):
 @pytest.mark.parametrize(
     ("answers", "check", "words"),
     [
-        ({"pulumi version": "v3.99.0"}, "pulumi", "older than 3.125"),
+        ({"pulumi version": "v3.99.0"}, "pulumi", "needs 3.256 or newer"),
         ({"pulumi whoami": "error: not logged in"}, "login", "yard bootstrap dev"),
         ({"pulumi whoami": "error: PULUMI_EPHEMERAL_AGENT_ACCOUNT CLAIM_URL=there"}, "login", "CLAIM_URL=there"),
         ({"pulumi whoami": {"url": "s3://state"}}, "secrets", "secretsProvider"),

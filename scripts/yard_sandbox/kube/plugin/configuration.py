@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from gpuyard.changes.paths import dig
 from yard_sandbox.kube.api import Object
-from yard_sandbox.properties import UNKNOWN, dig
+from yard_sandbox.properties import UNKNOWN
 
 LOCATORS = ("kubeconfig", "context", "cluster")
 IDENTIFIER = "clusterIdentifier"

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 
+from gpuyard.changes.paths import dig, parse_path
 from yard_sandbox.kube import kueue
 from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
-from yard_sandbox.properties import dig, holds_unknown, parse_path
+from yard_sandbox.properties import holds_unknown
 
 FIELD_MANAGER = "pulumi-kubernetes"
 DEFAULT_TIMEOUT_SECONDS = 600

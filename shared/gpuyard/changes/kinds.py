@@ -18,23 +18,25 @@ STORES = frozenset(
         aws_ebs="Snapshot Volume",
         aws_ecr="Repository",
         aws_efs="FileSystem",
-        aws_fsx="LustreFileSystem",
+        aws_fsx="Backup LustreFileSystem OntapFileSystem OntapVolume OpenZfsFileSystem OpenZfsVolume WindowsFileSystem",
         aws_rds="Cluster Instance",
-        aws_s3="Bucket",
+        aws_s3="Bucket DirectoryBucket",
         aws_secretsmanager="Secret",
         aws_sqs="Queue",
         gcp_artifactregistry="Repository",
         gcp_backupdisasterrecovery="BackupVault",
-        gcp_compute="Disk",
+        gcp_bigquery="Dataset Table",
+        gcp_compute="Disk RegionDisk Snapshot",
         gcp_filestore="Backup Instance",
         gcp_sql="DatabaseInstance",
         gcp_storage="Bucket",
         kubernetes="PersistentVolume PersistentVolumeClaim",
     )
 )
+KEYS = frozenset(_kinds(aws_kms="Key", gcp_kms="CryptoKey KeyRing"))
 HOLDERS = {
     "holds data": STORES,
-    "is a key, and what it encrypted goes with it": _kinds(aws_kms="Key", gcp_kms="CryptoKey KeyRing"),
+    "is a key, and what it encrypted goes with it": KEYS,
     "may hold running work": _kinds(
         aws_autoscaling="Group",
         aws_batch="ComputeEnvironment JobQueue",
@@ -56,6 +58,10 @@ HOLDERS = {
 }
 HOLDS = {kind: what for what, kinds in HOLDERS.items() for kind in kinds}
 """Deleting or replacing one of these is destructive, and this says why."""
+DATA = STORES.union(
+    KEYS, _kinds(aws_eks="Cluster", gcp_container="Cluster", kubernetes="CustomResourceDefinition Namespace")
+)
+"""Those that take data with them, as a cluster does its volume claims. The programs protect them."""
 
 KEEPERS = frozenset(
     _kinds(
@@ -68,7 +74,7 @@ KEEPERS = frozenset(
         gcp_backupdisasterrecovery="BackupPlan BackupPlanAssociation",
     )
 )
-"""They hold nothing, and decide how long something else lasts. keeping.py reads each."""
+"""They hold nothing, and decide how long something else lasts. retention.py reads each."""
 
 RENAMEABLE = frozenset(
     _kinds(aws_ebs="Volume", aws_efs="FileSystem", aws_fsx="LustreFileSystem", gcp_filestore="Instance")

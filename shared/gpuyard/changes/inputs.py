@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from yard.engine.results import UNKNOWN
-from yard.engine.state import MASK
+from gpuyard.changes.state import MASK
+from gpuyard.changes.steps import UNKNOWN
 
 Inputs = dict[str, Any]
 
@@ -41,3 +41,21 @@ def plain(value: Any) -> Any:
         pairs = ((key, plain(item)) for key, item in value.items() if not key.startswith("__"))
         return {key: item for key, item in pairs if item not in (None, "", [], {}, 0)}
     return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def without_defaults(value: Any) -> Any:
+    """Deployed inputs as the program gave them. A plugin lists what it filled in under `__defaults`."""
+    if isinstance(value, dict):
+        added = ("__defaults", *(value.get("__defaults") or ()))
+        return {key: without_defaults(item) for key, item in value.items() if key not in added}
+    return [without_defaults(item) for item in value] if isinstance(value, list) else value
+
+
+def changed_keys(before: Inputs, after: Inputs, deployed: Inputs) -> list[str]:
+    """Giving an input the value that the cloud had chosen for it is no change."""
+    old, new, live = plain(before), plain(after), plain(deployed)
+    return sorted(
+        key
+        for key in old.keys() | new.keys()
+        if old.get(key) != new.get(key) and not (key in new and new[key] == live.get(key))
+    )

@@ -8,13 +8,13 @@ import pulumi
 from pulumi.type_token import get_type_token
 
 from gpuyard import lazy_sdks
+from gpuyard.changes import cautions, kinds, retention
 from gpuyard.policy.resources import kind_of
 from support.file_systems import with_file_systems
 from support.programs import ROOT
-from yard.gate import cautions, keeping, kinds
 
 SDKS = ("pulumi_aws", "pulumi_gcp", "pulumi_kubernetes")
-FIX = "Add each to scripts/yard/gate/kinds.py, as a holder, a keeper or harmless."
+FIX = "Add each to shared/gpuyard/changes/kinds.py, as a holder, a keeper or harmless."
 
 
 def constructed(source):
@@ -49,5 +49,5 @@ def test_gate_knows_every_kind_that_the_example_declares_on_kubernetes(yard):
 
 def test_each_kind_is_in_one_list_and_every_keeper_is_read():
     assert len(kinds.KNOWN) == len(kinds.HOLDS) + len(kinds.KEEPERS) + len(kinds.HARMLESS)
-    assert kinds.KEEPERS <= keeping.CHECKS.keys() <= kinds.KNOWN - kinds.HARMLESS
+    assert kinds.KEEPERS <= retention.CHECKS.keys() <= kinds.KNOWN - kinds.HARMLESS
     assert cautions.CAUTIONS.keys() <= kinds.KNOWN

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpuyard.changes import expiries
+from gpuyard.changes.expiries import days_of
+from gpuyard.changes.inputs import Inputs, at, each_at, holds_hidden, is_hidden, number_at, plain
+from gpuyard.changes.kinds import HOLDS
+from gpuyard.changes.steps import Step
 from gpuyard.limits.kubernetes import quantity
 from gpuyard.units import DAY, GIB
-from yard.engine.results import Step
-from yard.gate import expiries
-from yard.gate.expiries import days_of
-from yard.gate.kinds import HOLDS
-from yard.gate.reading import Inputs, at, each_at, holds_hidden, is_hidden, number_at, plain
 
 Check = Callable[[Inputs, Inputs], Iterator[str]]
 """Takes the inputs before and after, which are empty where there is no resource, and says what would be lost."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from yard.engine.results import Step
-from yard.gate.reading import each_at, number_at
+from gpuyard.changes.inputs import each_at, number_at
+from gpuyard.changes.steps import Step
 
 Test = Callable[[Step], bool]
 

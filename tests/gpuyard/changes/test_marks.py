@@ -5,10 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpuyard.changes.cautions import caution_of
+from gpuyard.changes.gate import address, danger_of
+from gpuyard.changes.state import State
+from gpuyard.changes.steps import UNKNOWN, Step
 from support.steps import with_defaults
 from yard import gate
-from yard.engine.results import UNKNOWN, StackResult, Status, Step
-from yard.engine.state import State
+from yard.engine.results import StackResult, Status
 
 VOLUME, JOB, RULES = (
     "aws:ebs/volume:Volume",
@@ -50,8 +53,8 @@ def on_gcs(days):
     ],
 )
 def test_removing_what_holds_data_or_work_is_destructive(op, kind):
-    assert gate.danger_of(step(op, kind))
-    assert not gate.danger_of(step("create", kind))
+    assert danger_of(step(op, kind))
+    assert not danger_of(step("create", kind))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,7 @@ def test_removing_what_holds_data_or_work_is_destructive(op, kind):
     ],
 )
 def test_update_is_destructive_when_it_shrinks_a_volume_or_an_expiry(kind, before, after, is_destructive):
-    assert bool(gate.danger_of(step("update", kind, before=before, after=after))) is is_destructive
+    assert bool(danger_of(step("update", kind, before=before, after=after))) is is_destructive
 
 
 def test_approval_covers_exactly_what_it_names():
@@ -86,7 +89,7 @@ def test_job_that_cannot_be_asked_about_counts_as_running():
     live = [{"status": {"conditions": [{"type": "Failed", "status": "True"}]}}, None, {"status": {"active": 1}}]
     refreshed = StackResult("p", refreshed={each.urn: state for each, state in zip(result.steps, live, strict=False)})
     gate.judge(SimpleNamespace(refresh_in_memory=lambda *_: refreshed), result, [])
-    assert [gate.address("p", each) for each in gate.unapproved(result)] == ["p/running", "p/unasked"]
+    assert [address("p", each) for each in gate.unapproved(result)] == ["p/running", "p/unasked"]
 
 
 @pytest.mark.parametrize(
@@ -94,14 +97,13 @@ def test_job_that_cannot_be_asked_about_counts_as_running():
 )
 def test_update_of_a_pools_hosts_warns_of_long_jobs(changed, warns):
     assert (
-        bool(gate.caution_of(step("update", "aws:batch/computeEnvironment:ComputeEnvironment", changed=[changed])))
-        is warns
+        bool(caution_of(step("update", "aws:batch/computeEnvironment:ComputeEnvironment", changed=[changed]))) is warns
     )
 
 
 @pytest.mark.parametrize(("changed", "warns"), [("size", True), ("iops", True), ("tags.team", False)])
 def test_change_that_counts_against_a_volumes_daily_limit_says_so(changed, warns):
-    caution = gate.caution_of(step("update", VOLUME, changed=[changed]))
+    caution = caution_of(step("update", VOLUME, changed=[changed]))
     assert ("four changes" in (caution or "")) is warns
 
 
@@ -178,9 +180,9 @@ MORE_AND_LESS = [
 @pytest.mark.parametrize(("kind", "more", "less"), MORE_AND_LESS)
 @pytest.mark.parametrize("shaped", [dict, with_defaults])
 def test_keeping_less_is_destructive_and_keeping_more_is_not(kind, more, less, shaped):
-    assert gate.danger_of(step("update", kind, before=shaped(more), after=shaped(less)))
-    assert not gate.danger_of(step("update", kind, before=shaped(less), after=shaped(more)))
-    assert not gate.danger_of(step("update", kind, before=more, after=shaped(more)))
+    assert danger_of(step("update", kind, before=shaped(more), after=shaped(less)))
+    assert not danger_of(step("update", kind, before=shaped(less), after=shaped(more)))
+    assert not danger_of(step("update", kind, before=more, after=shaped(more)))
 
 
 @pytest.mark.parametrize(
@@ -196,13 +198,13 @@ def test_keeping_less_is_destructive_and_keeping_more_is_not(kind, more, less, s
     ],
 )
 def test_deleting_what_makes_backups_is_destructive_and_creating_it_is_not(kind, inputs):
-    assert gate.danger_of(step("delete", kind, before=inputs, after=inputs))
-    assert not gate.danger_of(step("create", kind, after=inputs))
+    assert danger_of(step("delete", kind, before=inputs, after=inputs))
+    assert not danger_of(step("create", kind, after=inputs))
 
 
 @pytest.mark.parametrize(("kind", "before", "key"), [(LOGS, 90, "retentionInDays"), (RULES, [], "rules")])
 def test_lifetime_that_is_not_known_yet_is_not_passed(kind, before, key):
-    assert "isn't known" in gate.danger_of(step("update", kind, before={key: before}, after={key: UNKNOWN}))
+    assert "isn't known" in danger_of(step("update", kind, before={key: before}, after={key: UNKNOWN}))
 
 
 @pytest.mark.parametrize(("days_old", "is_destructive"), [(0, False), (2, True)])

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpuyard.changes.inputs import Inputs, at, each_at, number_at, plain
 from gpuyard.units import DAY
-from yard.gate.reading import Inputs, at, each_at, number_at, plain
 
 
 def days_of(count: float) -> str:

@@ -1,7 +1,8 @@
-"""A stack's state, as `pulumi stack export` gives it. The guard imports this, so it needs nothing else of ours."""
+"""A stack's state, as `pulumi stack export` gives it. A deploy waits for this import, so it needs nothing of ours."""
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,19 @@ class State:
         records = [*self.resources, *(each["resource"] for each in self.operations)]
         lines = sorted(json.dumps([record.get(key) for key in DECISIVE], sort_keys=True) for record in records)
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+    @property
+    def managed(self) -> dict[str, dict[str, Any]]:
+        """The resources by URN, without those that are only read, or replaced and waiting to be deleted."""
+        return {each["urn"]: each for each in self.resources if not each.get("external") and not each.get("delete")}
+
+    @property
+    def protected(self) -> set[str]:
+        return {each["urn"] for each in self.resources if each.get("protect")}
+
+    def unprotected(self, urns: Collection[str]) -> "State":
+        resources = [each | {"protect": None} if each["urn"] in urns else each for each in self.resources]
+        return State(resources, self.operations)
 
     @property
     def outputs(self) -> dict[str, Any]:

@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from gpuyard.changes.gate import address
+from gpuyard.runtime import losses
 from support import steps
 from support.file_systems import DECLARED
 from support.programs import Yard
@@ -107,10 +109,14 @@ def test_no_edit_removes_or_shortens_what_holds_data_unmarked(deployed, tmp_path
     while not lost:
         edit_at_random(yard, chance)
         after = kept(yard)
-        lost = {address for (address, what), amount in before.items() if after.get((address, what), 0) < amount}
-    marked = set()
-    for project in sorted({address.partition("/")[0] for address in lost}):
-        result = steps.between(project, programs[project], yard.program(project))
+        lost = {name for (name, what), amount in before.items() if after.get((name, what), 0) < amount}
+    marked, refused = set(), set()
+    for project in sorted({name.partition("/")[0] for name in lost}):
+        result = steps.between(project, programs[project], edited := yard.program(project))
         gate.mark(result)
-        marked |= {gate.address(project, step) for step in gate.unapproved(result)}
+        marked |= {address(project, step) for step in gate.unapproved(result)}
+        foreseen = losses.of(steps.forecast(project, programs[project], edited), project, ())
+        refused |= {address(project, step) for step in foreseen}
     assert lost - marked == set()
+    # A public address is no data, and only yard guards it.
+    assert {name for name in lost if not name.startswith("network/nat-")} <= refused <= marked

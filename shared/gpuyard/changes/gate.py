@@ -1,0 +1,131 @@
+"""Marks the steps that lose data or running work. Policies can't: they see neither deletions nor old values."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from gpuyard.changes import retention
+from gpuyard.changes.cautions import caution_of
+from gpuyard.changes.inputs import at, plain
+from gpuyard.changes.kinds import DATA, HOLDS, JOB, KEEPERS, KNOWN, RENAMEABLE, STORES
+from gpuyard.changes.state import State
+from gpuyard.changes.steps import Step, name_in
+from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
+from gpuyard.policy.resources import kind_of
+
+Outputs = Mapping[str, Any]
+
+
+def mark(steps: list[Step], old_outputs: Outputs, outputs: Outputs) -> None:
+    """Marks each step that loses data or ends running work. The stack's outputs say what else holds data."""
+    flagged = [*old_outputs.get(HOLDS_DATA_OUTPUT, ()), *outputs.get(HOLDS_DATA_OUTPUT, ())]
+    predates_flags = COST_OUTPUT in old_outputs and HOLDS_DATA_OUTPUT not in old_outputs
+    stores = [step for step in steps if step.kind in STORES and step.op != "update"]
+    for step in steps:
+        step.holds_data = step.kind in DATA or step.urn in flagged or step.deployed_urn in flagged
+        # What keeps a store comes and goes with it, and the store's own step says what is lost.
+        follows = step.kind in KEEPERS and step.op != "update" and any(_keeps(step, store) for store in stores)
+        step.danger = None if follows else danger_of(_as_if_not_retagged(step, steps))
+        if predates_flags and step.removes and not step.danger and _is_unfamiliar(step):
+            step.danger = "it may hold data, which the last deploy didn't record"
+        step.loses_data = bool(step.danger) and (step.holds_data or not step.removes or step.kind not in HOLDS)
+        step.caution = caution_of(step)
+    for step in _leaving_their_files(steps):
+        step.danger, step.loses_data = None, False
+        step.caution = "Pods can no longer mount it under this name. The files stay."
+    for step in (step for step in stores if step.op == "delete" and step.kind in RENAMEABLE):
+        arrivals = [each for each in stores if each.op in ("create", "import") and each.kind == step.kind]
+        step.advice = _renaming(step, arrivals)
+
+
+def danger_of(step: Step) -> str | None:
+    if step.removes and (what := HOLDS.get(step.kind) or ("holds data" if step.holds_data else None)):
+        return f"it {what}" + (f". {step.old_id} would stay in the cloud, but out of use" if step.retained else "")
+    return ", and ".join(dict.fromkeys(retention.losses(step))) or None
+
+
+def spare_new_stores(steps: list[Step], state: State) -> None:
+    """Unmarks the first expiry of a store made today: a first deploy stopped halfway, and nothing is that old yet."""
+    for step in (step for step in steps if step.danger and step.op == "create"):
+        if any(_keeps(step, store) for store in _made_today(state)):
+            step.danger, step.loses_data = None, False
+
+
+def allow(project: str, steps: list[Step], names: Collection[str]) -> None:
+    """Allows the steps that the user has named."""
+    for step in steps:
+        step.allowed = not addresses(project, step).isdisjoint(names)
+
+
+def contradictions(steps: list[Step]) -> Iterator[str]:
+    """Says where one step would delete what another adopts, which nobody can mean and so nobody can allow."""
+    adopters = {(step.kind, step.imported_id): step for step in steps if step.imported_id}
+    for step in (step for step in steps if step.removes and not step.retained):
+        if heir := adopters.get((step.kind, step.old_id or "")):
+            yield (
+                f"{heir.name} would adopt {step.old_id}, which would then be deleted as {step.name}. To keep it under "
+                f"the new name, give {heir.name} `renamedFrom: {step.name}` in place of `existing`."
+            )
+
+
+def address(project: str, step: Step) -> str:
+    """The name that allows a step. A Job's name ends in `@` and a digest of its settings, which is left out."""
+    return f"{project}/{step.name.partition('@')[0] if step.kind == JOB else step.name}"
+
+
+def addresses(project: str, step: Step) -> set[str]:
+    """Every name that allows a step."""
+    return {address(project, step), f"{project}/{step.name}", f"{project}/{name_in(step.deployed_urn)}"}
+
+
+def _is_unfamiliar(step: Step) -> bool:
+    return step.kind not in KNOWN and not step.type.startswith("pulumi:")
+
+
+def _keeps(keeper: Step, store: Step) -> bool:
+    if (keeper.op == "create") != (store.op == "create"):
+        return False
+    named = {value for key in ("bucket", "name") if isinstance(value := store.inputs.get(key), str)}
+    kept = [keeper.inputs.get(key) for key in ("bucket", "repository")]
+    return keeper.name == store.name or any(each in named for each in kept if isinstance(each, str))
+
+
+def _as_if_not_retagged(step: Step, others: list[Step]) -> Step:
+    """A snapshot schedule that looks for another tag loses nothing if its volume takes that tag in the same deploy."""
+    old, new = (at(side, "policyDetails.targetTags") for side in (step.before, step.after))
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return step
+    for volume in (each for each in others if each.op == "update" and each.kind in STORES):
+        had, has = (
+            tags if isinstance(tags := side.get("tags"), dict) else {} for side in (volume.before, volume.after)
+        )
+        if plain(old).items() <= had.items() and plain(new).items() <= has.items():
+            details = step.old_inputs["policyDetails"] | {"targetTags": new}
+            return replace(step, old_inputs=step.old_inputs | {"policyDetails": details})
+    return step
+
+
+def _leaving_their_files(steps: list[Step]) -> list[Step]:
+    """A Kubernetes volume that is retained only points at storage, and so does its claim."""
+    removals = [step for step in steps if step.removes]
+    volumes = [step for step in removals if at(step.before, "spec.persistentVolumeReclaimPolicy") == "Retain"]
+    names = list(filter(None, (at(step.before, "metadata.name") for step in volumes)))
+    return volumes + [step for step in removals if at(step.before, "spec.volumeName") in names]
+
+
+def _made_today(state: State) -> Iterator[Step]:
+    for each in state.resources:
+        is_young = "created" in each and datetime.now(UTC) - datetime.fromisoformat(each["created"]) < timedelta(days=1)
+        if is_young and kind_of(each["type"]) in STORES and not each.get("importID"):
+            yield Step("create", each["type"], each["urn"], each.get("inputs") or {})
+
+
+def _renaming(old: Step, created: list[Step]) -> str | None:
+    def likeness(new: Step) -> int:
+        return sum(old.inputs.get(key) == value for key, value in new.inputs.items())
+
+    if not created:
+        return None
+    new = max(created, key=likeness).name
+    return f"If {new} is {old.name} under a new name, give it `renamedFrom: {old.name}`, and nothing is lost."

@@ -1,0 +1,28 @@
+"""Facts about Pulumi's CLI, and which versions of it gpuyard works with."""
+
+import os
+import re
+import subprocess
+from functools import cache
+
+TESTED = "3.259.0"
+"""The newest that the tests have run on. `yard` installs it, and the workflows pin it."""
+OLDEST_SAFE = (3, 256)
+"""Before 3.252 an import can delete the live resource, and before 3.256 there is no --ignore-protect."""
+OWN_BACKENDS_ORGANIZATION = "organization"
+"""What every stack belongs to in a bucket or a folder."""
+
+
+@cache
+def version_of(program: str) -> tuple[int, ...]:
+    """The major and minor version, or nothing if the program doesn't tell."""
+    variables = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
+    try:
+        said = subprocess.run([program, "version"], env=variables, capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return ()
+    return tuple(map(int, re.findall(r"[0-9]+", said)[:2]))
+
+
+def is_current(program: str) -> bool:
+    return version_of(program) >= OLDEST_SAFE

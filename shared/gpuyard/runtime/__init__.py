@@ -1,0 +1,1 @@
+"""What runs beside a program, so that plain `pulumi up` is safe."""

@@ -1,0 +1,45 @@
+"""Holds one stack and the others that are deployed to the environment's budget. A policy sees one stack at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pulumi
+
+from gpuyard import layout
+from gpuyard.contracts.base import COST_OUTPUT
+from gpuyard.project import Context
+from gpuyard.references import deployed_outputs
+from gpuyard.runtime.forecast import Forecast
+
+
+def refusal(context: Context, forecast: Forecast) -> Iterator[str]:
+    """A stack that doesn't grow is let through, or an environment could never get back under its budget."""
+    budget = context.environment.budget
+    for key, field, limit, shown in (
+        ("maxUsdPerHour", "max_usd_per_hour", budget.max_usd_per_hour, "${:,.2f} an hour".format),
+        ("maxGpus", "max_gpus", budget.max_gpus, "{:g} GPUs".format),
+    ):
+        own = _amount(forecast.outputs, field)
+        if limit is None or own <= _amount(forecast.state.outputs, field):
+            continue
+        shares = {context.project: own} | {name: _amount(outputs, field) for name, outputs in _other_stacks(context)}
+        if (total := sum(shares.values())) > limit:
+            listed = ", ".join(f"{name} reaches {shown(amount)}" for name, amount in shares.items() if amount)
+            yield (
+                f"With every pool full the environment would reach {shown(total)}, over its budget of {shown(limit)}: "
+                f"{listed}. Raise budget.{key} in {layout.environment_file(context.environment_name)}, or lower a "
+                "ceiling. If that is another project's, deploy it first."
+            )
+
+
+def _other_stacks(context: Context) -> Iterator[tuple[str, dict[str, Any]]]:
+    for manifest in sorted(context.root.glob("projects/*/Pulumi.yaml")):
+        if (project := manifest.parent.name) != context.project:
+            try:
+                yield project, deployed_outputs(project, context.stack_name) or {}
+            except Exception as error:
+                pulumi.log.warn(f"{project} isn't counted against the budget, as its outputs can't be read: {error}")
+
+
+def _amount(outputs: dict[str, Any], field: str) -> float:
+    return float(cost.get(field, 0)) if isinstance(cost := outputs.get(COST_OUTPUT), dict) else 0

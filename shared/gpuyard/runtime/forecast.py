@@ -1,0 +1,142 @@
+"""Works out from a program's declarations and the stack's state what the engine would do, with no provider."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import json_format
+from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
+
+from gpuyard.changes.inputs import Inputs, changed_keys, without_defaults
+from gpuyard.changes.paths import ignoring
+from gpuyard.changes.replacements import replacing_paths
+from gpuyard.changes.state import MASK, ROOT, State, masked
+from gpuyard.changes.steps import UNKNOWN, Step, name_in
+
+PROVIDER = "pulumi:providers:"
+
+
+@dataclass
+class Declared:
+    """One resource of the program."""
+
+    urn: str
+    request: RegisterResourceRequest
+    inputs: Inputs
+    """With the deployed value wherever changes are ignored, and with secrets in Pulumi's wrapper."""
+    old: dict[str, Any]
+    """Its record in the state, which is empty if it is new."""
+    step: Step
+
+    @property
+    def id(self) -> str:
+        """Empty while it is unknown."""
+        return self.request.importId or (self.old.get("id", "") if self.step.op == "update" else "")
+
+    @property
+    def outputs(self) -> Inputs:
+        """As far as they can be told: what is deployed stays, unless the program changes it."""
+        if self.step.op != "update":
+            return self.inputs
+        deployed = _with_secrets_unknown(self.old.get("outputs") or {})
+        return self.inputs | {key: value for key, value in deployed.items() if key not in self.step.changed}
+
+
+class Forecast:
+    def __init__(self, state: State, project: str, stack: str) -> None:
+        self.state = state
+        self.declared: dict[str, Declared] = {}
+        self.outputs: dict[str, Any] = {}
+        """The stack's."""
+        self.unasked_providers: set[str] = set()
+        """The URNs of those whose answers the program went without, so that it may have declared too little."""
+        self._old, self._project, self._stack = state.managed, project, stack
+
+    def declare(self, request: RegisterResourceRequest) -> Declared:
+        urn = self.urn(request.parent, request.type, request.name)
+        old = next((self._old[each] for each in (urn, *self._aliases(request)) if each in self._old), {})
+        inputs, old_inputs = json_format.MessageToDict(request.object), without_defaults(old.get("inputs") or {})
+        if old:
+            kept = ignoring(list(request.ignoreChanges), inputs, old_inputs)
+            inputs = {key: value for key, value in kept.items() if value is not None}
+        step = Step("create", request.type, urn, masked(inputs), old_inputs, imported_id=request.importId or None)
+        if old:
+            step.old_urn, step.old_id, step.retained = old["urn"], old.get("id"), old.get("retainOnDelete", False)
+            step.changed = changed_keys(step.old_inputs, step.inputs, old.get("outputs") or {})
+            causes = self._causes_of_replacement(step, request)
+            step.op, step.changed = ("replace", causes) if causes else ("update", step.changed)
+        elif request.importId:
+            step.op = "import"
+        return self.declared.setdefault(urn, Declared(urn, request, inputs, old, step))
+
+    def steps(self) -> list[Step]:
+        """A resource that stays as it is counts as an update that changes nothing."""
+        kept = {each.step.old_urn for each in self.declared.values()}
+        deletions = [
+            Step(
+                "delete",
+                old["type"],
+                urn,
+                inputs := without_defaults(old.get("inputs") or {}),
+                inputs,
+                old_id=old.get("id"),
+                retained=old.get("retainOnDelete", False),
+            )
+            for urn, old in self._old.items()
+            if old.get("custom") and urn not in kept and not self._is_out_of_sight(old)
+        ]
+        steps = [*(each.step for each in self.declared.values() if each.request.custom), *deletions]
+        return [step for step in steps if not step.type.startswith(PROVIDER)]
+
+    def provider_of(self, request: Any) -> Declared | None:
+        """None for a default provider."""
+        return self.declared.get(provider_urn(request.provider))
+
+    def urn(self, parent: str, type_: str, name: str) -> str:
+        above = parent.split("::")[2] if parent else ROOT
+        return f"urn:pulumi:{self._stack}::{self._project}::{type_ if above == ROOT else f'{above}${type_}'}::{name}"
+
+    def _aliases(self, request: RegisterResourceRequest) -> Iterator[str]:
+        """The URNs that the engine would look for: the resource's own aliases, then those that its parent passes on."""
+        own = list(request.aliasURNs)
+        for alias in request.aliases:
+            spec = alias.spec
+            parent = "" if spec.noParent else spec.parentUrn or request.parent
+            own.append(alias.urn or self.urn(parent, spec.type or request.type, spec.name or request.name))
+        yield from own
+        parent_was = (above := self.declared.get(request.parent)) and above.step.old_urn
+        if parent_was and parent_was != request.parent:
+            known_as = [(each.split("::")[2].rpartition("$")[2], name_in(each)) for each in own]
+            for type_, name in [(request.type, request.name), *known_as]:
+                if name.startswith(prefix := name_in(request.parent)):
+                    name = name_in(parent_was) + name.removeprefix(prefix)
+                yield self.urn(parent_was, type_, name)
+
+    def _causes_of_replacement(self, step: Step, request: RegisterResourceRequest) -> list[str]:
+        if step.imported_id not in (None, step.old_id):
+            return ["id"]
+        if (provider := self.provider_of(request)) and provider.step.op == "replace":
+            return ["provider"]
+        asked_for = (key for key in step.changed if {key, "*"} & set(request.replaceOnChanges))
+        return sorted({*replacing_paths(step), *asked_for})
+
+    def _is_out_of_sight(self, old: dict[str, Any]) -> bool:
+        """Whether a plugin declares it, and not the program."""
+        if provider_urn(old.get("provider", "")) in self.unasked_providers:
+            return True
+        remote = {each.step.old_urn for each in self.declared.values() if each.request.remote}
+        while old and old.get("parent", "") not in remote:
+            old = self._old.get(old.get("parent", ""), {})
+        return bool(old)
+
+
+def provider_urn(reference: str) -> str:
+    return reference.rpartition("::")[0]
+
+
+def _with_secrets_unknown(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_secrets_unknown(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_secrets_unknown(item) for item in value]
+    return UNKNOWN if value == MASK else value

@@ -1,0 +1,51 @@
+"""Makes plain `pulumi preview` and `pulumi up` refuse a loss of data or a violation, before the first step."""
+
+import os
+
+import pulumi
+from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
+from pulumi.runtime.settings import SETTINGS, get_root_resource
+from pulumi.runtime.sync_await import _sync_await
+
+from gpuyard.errors import Refusal
+from gpuyard.project import Context, ProjectSettings
+from gpuyard.runtime import budget, dry_run, losses, violations
+from gpuyard.runtime.deployed import deployed_state
+from gpuyard.runtime.forecast import Forecast
+from gpuyard.runtime.relay import Relay
+
+
+class Guard:
+    """Make it before the program's first call to the engine."""
+
+    def __init__(self) -> None:
+        self._allowed = losses.allowed_names(os.environ.get(losses.ALLOW_DESTROY, ""))
+        SETTINGS.monitor = self._relay = Relay(SETTINGS.monitor)
+
+    def check(self, context: Context, settings: ProjectSettings) -> None:
+        if root := get_root_resource():
+            _sync_await(root.urn.future())  # The dry run may register its children.
+        forecast = Forecast(deployed_state(), context.project, context.stack_name)
+        self._rules = violations.Rules(context, forecast)
+        dry_run.run(forecast, self._relay)
+        lost, reports = losses.of(forecast, context.project, self._allowed), self._rules.on_forecast()
+        for step in (step for step in lost if step.op == "delete" and not settings.takes_renames()):
+            step.advice = None
+        for warning in (*losses.unused_approvals(lost, context.project, self._allowed), *violations.warnings(reports)):
+            pulumi.log.warn(warning)
+        for pack in self._rules.left_out:
+            pulumi.log.warn(f"policies/{pack} isn't written with gpuyard, so only --policy-pack or `yard` applies it.")
+        organization = context.environment.organization and pulumi.get_organization()
+        stack = f"{organization}/{context.stack_name}" if organization else context.stack_name
+        if lines := [
+            *violations.refusal(reports),
+            *budget.refusal(context, forecast),
+            *losses.refusal(lost, forecast.state.protected, context.project, stack),
+        ]:
+            raise Refusal("\n".join(["Refused. Nothing was changed.", *lines]))
+        if not pulumi.runtime.is_dry_run():
+            self._relay.before_registering = self._check_real_values
+
+    def _check_real_values(self, request: RegisterResourceRequest) -> None:
+        if lines := list(violations.refusal(self._rules.on_real_values(request))):
+            raise pulumi.RunError("\n".join(lines))

@@ -1,0 +1,93 @@
+"""Applies the repo's rules to what a program declares, as the engine would with --policy-pack."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Struct
+from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
+
+from gpuyard.policy import wire
+from gpuyard.policy.bundle import rule_configs
+from gpuyard.policy.findings import Kind, classify
+from gpuyard.policy.judging import RULE_FAILED, Judge, Report
+from gpuyard.policy.names import pack_directories
+from gpuyard.policy.packs import is_ours, load_pack
+from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.rules import Level
+from gpuyard.policy.values import Value
+from gpuyard.project import Context
+from gpuyard.runtime.forecast import Declared, Forecast
+
+
+class Rules:
+    def __init__(self, context: Context, forecast: Forecast) -> None:
+        self._forecast, self._judges, self._one_at_a_time = forecast, list[Judge](), threading.Lock()
+        self._put_off: set[tuple[str, str]] = set()
+        """Each URN and rule that needed a value which only the deploy tells."""
+        folders = pack_directories(context.root)
+        self.left_out = [folder.name for folder in folders if not is_ours(folder)]
+        """Other authors' packs, which only the engine can run."""
+        for folder in filter(is_ours, folders):
+            pack, stack = load_pack(folder), StackView(context.project, context.environment)
+            self._judges.append(Judge([pack], stack, rule_configs(folder, pack, context.environment_name)))
+
+    def on_forecast(self) -> list[Report]:
+        reports = []
+        for judge in self._judges:
+            for declared in (each for each in self._forecast.declared.values() if each.request.custom):
+                request, resource = declared.request, self._resource(judge, declared, declared.inputs)
+                reports += judge.resource(resource)
+                resource.outputs = _value(declared.outputs | ({"id": declared.id} if declared.id else {}))
+                resource.waits_for = tuple(request.dependencies)
+                resource.dependencies = {key: list(each.urns) for key, each in request.propertyDependencies.items()}
+            reports += judge.whole_stack()
+        for report in (report for report in reports if report.policy == Kind.UNJUDGED):
+            self._put_off |= {(report.urn, rule) for rule in classify(report.policy, report.message).rules}
+        return reports
+
+    def on_real_values(self, request: RegisterResourceRequest) -> list[Report]:
+        """What the rules that were put off say of a resource, just before it is made."""
+        urn = self._forecast.urn(request.parent, request.type, request.name)
+        if not any(urn == waiting for waiting, _ in self._put_off):
+            return []
+        declared, inputs = self._forecast.declared[urn], json_format.MessageToDict(request.object)
+        with self._one_at_a_time:
+            reports = [
+                each for judge in self._judges for each in judge.resource(self._resource(judge, declared, inputs))
+            ]
+        return [report for report in reports if (urn, report.policy) in self._put_off]
+
+    def _resource(self, judge: Judge, declared: Declared, inputs: dict[str, Any]) -> Resource:
+        request, provider = declared.request, self._forecast.provider_of(declared.request)
+        return Resource(
+            stack=judge.stack,
+            urn=declared.urn,
+            type=request.type,
+            name=request.name,
+            inputs=_value(inputs),
+            provider=_value(provider.inputs if provider else {}),
+            ignore_changes=tuple(request.ignoreChanges),
+            delete_before_replace=request.deleteBeforeReplace,
+            protect=request.protect,
+        )
+
+
+def refusal(reports: Iterable[Report]) -> Iterator[str]:
+    """The lines that list the mandatory violations. There are none if nothing stops the deploy."""
+    if mandatory := [report for report in reports if report.level is Level.MANDATORY]:
+        yield "This would break mandatory rules:"
+        for report in mandatory:
+            yield f"  [mandatory]  {report.policy}  ({report.pack})"
+            yield from (f"  {line}" for line in report.message.splitlines())
+        yield "Mend each, or accept it for a time under `exemptions` in the environment file."
+
+
+def warnings(reports: Iterable[Report]) -> Iterator[str]:
+    """Why a rule may not do what is expected of it: its exemption has ended, or it raised an exception."""
+    return (each.message for each in reports if each.policy == Kind.EXPIRED or RULE_FAILED in each.message)
+
+
+def _value(properties: dict[str, Any]) -> Value:
+    return wire.properties(json_format.ParseDict(properties, Struct()))
