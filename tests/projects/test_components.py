@@ -87,7 +87,7 @@ def test_customise_changes_inputs_and_options_of_any_resource(yard):
     for project in ("network", "ebs-storage"):
         program = yard.program(project)
         assert {each["maxSessionDuration"] for each in program.all("Role").values()} == {7200}
-    assert program.one("Instance").protect and not program.one("Volume").protect
+    assert program.one("Instance").protect and not program.one("LifecyclePolicy").protect
 
 
 @pytest.mark.parametrize(

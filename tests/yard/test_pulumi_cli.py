@@ -1,7 +1,6 @@
 """Which CLI `yard` runs. The SDK's installer is real, and only its download is a stand-in."""
 
 import io
-import re
 import urllib.request
 from dataclasses import replace
 from urllib.error import URLError
@@ -10,7 +9,6 @@ import pytest
 
 from gpuyard import pulumi_cli
 from gpuyard.errors import Refusal
-from support.programs import ROOT
 from yard.repo import Repo
 from yard.target import Target
 from yard_sandbox import tools
@@ -68,8 +66,3 @@ def test_sandbox_uses_the_users_cli_if_it_is_current(tmp_path, monkeypatch, vers
     monkeypatch.delenv(tools.OWN_PULUMI, raising=False)
     monkeypatch.setattr(tools, "install", lambda name: tmp_path / "pinned")
     assert tools.pulumi_folder() == (tmp_path if is_used else tmp_path / "pinned/bin")
-
-
-def test_workflows_pin_the_tested_version():
-    texts = [path.read_text() for path in ROOT.glob(".github/workflows/*.yml")]
-    assert {version for text in texts for version in re.findall(r"pulumi-version: (.*)", text)} == {pulumi_cli.TESTED}

@@ -10,7 +10,9 @@ from gpuyard.policy.findings import classify
 from yard.engine.results import StackResult, Violation
 
 # The CLI's closing words, which add nothing to the error that came before them.
-EMPTY_ERRORS = re.compile(r"(preview|update|destroy) (failed|canceled)|.*Program exited with non-zero exit code: \d+")
+EMPTY_ERRORS = re.compile(
+    r"(preview|update|destroy) (failed|canceled)|.*Program exited with non-zero exit code: \d+", re.I
+)
 HALVES_OF_A_REPLACEMENT = ("create-replacement", "import-replacement", "delete-replaced")
 INTERNAL_OPS = ("remove-pending-replace", "extend-parameterize")
 LOOK_UPS = ("read", "read-replacement", "discard", "discard-replaced")

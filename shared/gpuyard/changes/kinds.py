@@ -13,7 +13,7 @@ JOB = "kubernetes.Job"
 STORES = frozenset(
     _kinds(
         aws_backup="Vault",
-        aws_cloudwatch="LogGroup",
+        aws_cloudwatch="LogGroup LogStream",
         aws_dynamodb="Table",
         aws_ebs="Snapshot Volume",
         aws_ecr="Repository",
@@ -91,8 +91,7 @@ HARMLESS = QUEUES.union(
     _kinds(
         aws_autoscaling="Policy Schedule",
         aws_batch="JobDefinition SchedulingPolicy",
-        # A stream goes only with its group, which is gated.
-        aws_cloudwatch="EventRule EventTarget LogResourcePolicy LogStream MetricAlarm",
+        aws_cloudwatch="EventRule EventTarget LogResourcePolicy MetricAlarm",
         aws_ec2="DefaultSecurityGroup FlowLog InternetGateway LaunchTemplate PlacementGroup Route RouteTable "
         "RouteTableAssociation SecurityGroup SecurityGroupRule Subnet VolumeAttachment Vpc VpcEndpoint",
         aws_ecs="TaskDefinition",

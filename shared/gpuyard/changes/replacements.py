@@ -10,6 +10,7 @@ from gpuyard.changes.steps import UNKNOWN, Step
 
 FIXED = {
     "aws.cloudwatch.LogGroup": "logGroupClass name namePrefix",
+    "aws.cloudwatch.LogStream": "logGroupName name",
     "aws.ebs.Volume": "availabilityZone encrypted kmsKeyId multiAttachEnabled outpostArn snapshotId",
     "aws.ecr.Repository": "name",
     "aws.efs.FileSystem": "availabilityZoneName creationToken encrypted kmsKeyId performanceMode",

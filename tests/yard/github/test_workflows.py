@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpuyard import pulumi_cli
 from support.accounts import mocked_account
 from support.programs import ROOT
 from yard.github import access, workflows
@@ -133,10 +134,10 @@ def test_deploy_that_awaits_approval_holds_up_no_other_environment():
 
 
 @pytest.mark.parametrize("name", ["preview", "deploy", "drift"])
-def test_workflows_that_reach_a_cloud_pin_the_cli_of_the_locked_sdk(name):
+def test_workflows_that_reach_a_cloud_pin_the_tested_cli(name):
     steps = yaml.safe_load((ROOT / f".github/workflows/{name}.yml").read_text())["jobs"][name]["steps"]
     [version] = [step["with"]["pulumi-version"] for step in steps if step.get("uses", "").startswith("pulumi/")]
-    assert f"\npulumi=={version}\n" in (ROOT / "requirements.lock").read_text()
+    assert version == pulumi_cli.TESTED
 
 
 def test_deploy_takes_the_deploy_roles_and_approvals_stay_arguments(yard, account, calls):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuyard.changes.paths import ignoring
 from yard_sandbox.bridge import autonaming, changes, names
 from yard_sandbox.bridge.convert import BadInput, to_pulumi, to_terraform
 from yard_sandbox.bridge.names import Node
@@ -112,7 +113,7 @@ def test_only_a_cause_that_changed_replaces():
 
 
 def test_ignored_properties_take_their_deployed_value():
-    kept = changes.ignoring(
+    kept = ignoring(
         ["size", "disks[*].kind"], {"disks": [{"kind": "new", "n": 2}]}, {"size": 3, "disks": [{"kind": "old"}]}
     )
     assert kept == {"size": 3, "disks": [{"kind": "old", "n": 2}]}
