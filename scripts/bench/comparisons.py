@@ -39,9 +39,6 @@ class Bench:
         self.root, self.rounds = root, rounds
         self.variables = rehearse(root, "dev", stacks=True, kubernetes=True).variables
         self.projects = selection.named(Repo(root), checking.sound(Repo(root), "dev"), None)
-        self.packs = [
-            f"--policy-pack={manifest.parent}" for manifest in sorted(root.glob("policies/*/PulumiPolicy.yaml"))
-        ]
 
     def yard(self, *arguments: str) -> str:
         return run([YARD, *arguments], self.root)
@@ -49,7 +46,7 @@ class Bench:
     def stock(self, *arguments: str, projects: list[str] | None = None) -> None:
         for project in projects or self.projects:
             run(
-                ["pulumi", *arguments, "--non-interactive", *self.packs],
+                ["pulumi", *arguments, "--non-interactive"],
                 self.root / "projects" / project,
                 self.variables,
             )
@@ -86,7 +83,7 @@ class Bench:
         yield Row("`yard preview dev`", got["all"], loop, got["loop"], 0.33)
         yield Row(f"`yard preview --changed`, {LEAF} edited", got["changed"], loop, got["loop"], 0.2)
         yield Row(f"`yard preview dev {LEAF}`", got["one"], nothing, got["empty"], 1.7)
-        yield Row(f"stock `pulumi preview` of {LEAF}, all packs", got["stock"], nothing, got["empty"], 2)
+        yield Row(f"stock `pulumi preview` of {LEAF}, with its rules", got["stock"], nothing, got["empty"], 2)
         yield Row("`yard check dev`", got["check"], loop, got["loop"], 0.015)
 
     def _preview_an_edit(self) -> None:

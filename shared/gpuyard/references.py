@@ -58,7 +58,7 @@ class References:
         with suppress(Exception):
             if deployed_outputs(project, self._context.stack_name) is None:
                 return {}, []
-        reference = pulumi.StackReference(project, stack_name=_full_name(project, self._context.stack_name))
+        reference = pulumi.StackReference(project, stack_name=full_name(project, self._context.stack_name))
         # Zones and pools decide which resources there are, so the values are needed now rather than in an apply.
         outputs = _sync_await(reference.outputs.future())
         return outputs or {}, _sync_await(reference.secret_output_names.future()) or []
@@ -77,7 +77,7 @@ class References:
 def deployed_outputs(project: str, stack: str) -> dict[str, Any] | None:
     """Another stack's outputs, read without a StackReference. None if there is no such stack."""
     try:
-        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": _full_name(project, stack)})
+        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": full_name(project, stack)})
     except Exception as error:
         if "unknown stack" in str(error):
             return None
@@ -85,7 +85,7 @@ def deployed_outputs(project: str, stack: str) -> dict[str, Any] | None:
     return dict(answer.value.get("outputs") or {})
 
 
-def _full_name(project: str, stack: str) -> str:
+def full_name(project: str, stack: str) -> str:
     return f"{pulumi.get_organization()}/{project}/{stack}"
 
 

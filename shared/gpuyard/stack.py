@@ -25,7 +25,7 @@ from gpuyard.project import AnyContract, Context, ProjectSettings
 from gpuyard.pulumi_cli import OWN_BACKENDS_ORGANIZATION
 from gpuyard.references import References
 from gpuyard.runtime import protection
-from gpuyard.runtime.deployed import is_under_the_engine
+from gpuyard.runtime.deployed import starting_command
 from gpuyard.settings_file import Place, SettingsFile, fold
 from gpuyard.validation import validate
 
@@ -226,7 +226,7 @@ class Stack(Context, Generic[Settings]):
 
 
 def _guard() -> "Guard | None":
-    if not is_under_the_engine() or os.environ.get(JUDGED_ELSEWHERE):
+    if not starting_command() or os.environ.get(JUDGED_ELSEWHERE):
         return None
     from gpuyard.runtime.guard import Guard
 

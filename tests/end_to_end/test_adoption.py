@@ -62,6 +62,7 @@ def test_volume_keeps_its_id_its_key_and_its_tags_and_can_then_grow(repo):
     assert (found["Size"], found["KmsKeyId"]) == (300, repo.key)
     assert found["Tags"].items() >= {"Name": "precious", "backup": "nightly", "project": "ebs-storage"}.items()
     assert "gpuyard:snapshots" in found["Tags"]
+    repo.yard("drift", "dev", "ebs-storage", "--sandbox")
 
 
 def test_changing_or_removing_the_id_is_refused_and_even_when_allowed_deletes_nothing(repo):

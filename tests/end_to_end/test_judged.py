@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.cli import posing_as_current
 from support.sandbox import copy_of_repo
 from yard_sandbox import rehearse
 
@@ -150,8 +151,8 @@ def test_drift_finds_policies_put_on_a_role_by_hand_and_refresh_undoes_it_throug
     repo.yard("drift", "dev", "artifacts", "--sandbox")
 
 
-def test_state_is_never_written_into_the_frozen_copy(repo):
-    variables = rehearse(repo.root, "dev").variables | {"PULUMI_BACKEND_URL": "file://."}
+def test_state_is_never_written_into_the_frozen_copy(repo, tmp_path):
+    variables = posing_as_current(tmp_path, rehearse(repo.root, "dev").variables) | {"PULUMI_BACKEND_URL": "file://."}
     refused = repo.yard("up", "dev", "network", "--yes", variables=variables, status=1).stderr
     assert "depends on the folder that Pulumi runs in" in refused
 

@@ -18,7 +18,7 @@ import pulumi_aws as aws
 aws.ebs.Volume("own", availability_zone="us-east-2a", size=1, tags={"owner": "me"}, opts=program.stack.on_aws())
 """
 OWN_DATA = """
-import pulumi, pulumi_aws as aws
+import pulumi_aws as aws
 stack = program.stack
 aws.ssm.Parameter("notes", type="String", insecure_value="1", tags=stack.tags(), opts=stack.on_aws(holds_data=True))
 """
@@ -102,6 +102,15 @@ def test_shorter_retention_is_refused_until_it_is_allowed_by_name(repo):
     assert 1 in [rule["Expiration"].get("Days") for rule in rules["Rules"] if "Expiration" in rule]
 
 
+def test_refresh_that_finds_a_longer_retention_does_not_shorten_it(repo):
+    s3, bucket = repo.aws("s3"), "orbit-dev-sandbox-checkpoints-777788889999"
+    rule = {"ID": "long", "Status": "Enabled", "Filter": {}, "Expiration": {"Days": 3650}}
+    s3.put_bucket_lifecycle_configuration(Bucket=bucket, LifecycleConfiguration={"Rules": [rule]})
+    said = repo.pulumi("artifacts", "up", "--yes", "--skip-preview", "--refresh", fails=True)
+    assert "update aws.s3.BucketLifecycleConfiguration checkpoints, for rules: objects older than 30 days" in said
+    assert [each["ID"] for each in s3.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]] == ["long"]
+
+
 def test_destroy_and_forced_replacement_stop_at_data(repo):
     [urn] = [urn for urn in repo.resources("ebs-storage") if urn.endswith("ebs/volume:Volume::scratch")]
     for arguments in (("destroy", "--yes"), ("up", "--yes", "--replace", urn)):
@@ -140,6 +149,14 @@ def test_own_rule_stops_a_value_that_only_the_deploy_tells(repo):
     repo.undo()
     follow(repo, "ebs-storage", refused(repo, "ebs-storage"))
     assert volumes(repo).keys() == {"corpus", "scratch"}
+
+
+def test_rule_runs_once_under_yard(repo, tmp_path):
+    counting = OWN_RULE.replace("    if param", f"    print(file=open({str(tmp_path / 'runs')!r}, 'a'))\n    if param")
+    (repo.root / "policies/company/company_rules/parameters.py").write_text(counting)
+    append(repo, "network", OWN_DATA)
+    repo.yard("preview", "dev", "network", "--sandbox")
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 def test_stack_that_fits_the_budget_alone_is_refused_if_the_environment_does_not(repo):

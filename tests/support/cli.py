@@ -10,7 +10,8 @@ SCRIPT = '#!/bin/sh\n[ "$1" = version ] && echo v{version} || exec "{real}" "$@"
 
 def posing_as_current(folder, variables):
     """The variables, with the sandbox's CLI first on the PATH under the tested version's number."""
+    real = tools.pulumi_folder() / "pulumi"
     folder.mkdir(exist_ok=True)
-    (folder / "pulumi").write_text(SCRIPT.format(version=pulumi_cli.TESTED, real=tools.pulumi_folder() / "pulumi"))
+    (folder / "pulumi").write_text(SCRIPT.format(version=pulumi_cli.TESTED, real=real))
     (folder / "pulumi").chmod(0o755)
-    return variables | {"PATH": os.pathsep.join([str(folder), variables["PATH"]])}
+    return variables | {"PATH": os.pathsep.join([str(folder), variables["PATH"]]), tools.OWN_PULUMI: str(real)}

@@ -97,11 +97,13 @@ class Copy:
         return done.stdout + done.stderr
 
     def resources(self, project, environment="dev"):
-        """What a stack's state holds of each resource, by URN."""
+        """What a stack's state holds of each resource that it manages, by URN."""
         state = json.loads((self.folder.backend / f".pulumi/stacks/{project}/{environment}-sandbox.json").read_bytes())
         listed = state["checkpoint"].get("latest", {}).get("resources", ())
         kept = ("id", "inputs", "protect")
-        return {each["urn"]: {key: each[key] for key in kept if key in each} for each in listed}
+        return {
+            each["urn"]: {key: each[key] for key in kept if key in each} for each in listed if not each.get("external")
+        }
 
     def kubectl_json(self, *arguments, environment="dev"):
         return json.loads(self.inside("kubectl", *arguments, "-o", "json", environment=environment).stdout)

@@ -173,7 +173,9 @@ class Engine:
         """Runs a preview that shows the steps which `protect` would stop, too."""
         result = self._operate(project, doing, arguments, variables)
         if any("protect" in error for error in result.errors) and self.state(project).protected:
-            return self._foresee_unprotected(project, doing, arguments, variables)
+            result = self._foresee_unprotected(project, doing, arguments, variables)
+        # What a program only looks up is somebody else's to change.
+        result.drifted = [step for step in result.drifted if step.urn in self.state(project).managed]
         return result
 
     def _foresee_unprotected(

@@ -51,9 +51,10 @@ class State:
 
     @property
     def reads(self) -> set[str]:
-        """The projects that its stack references name."""
+        """The other projects that its stack references name."""
         names = (each["id"].split("/") for each in self.resources if each["type"] == REFERENCE)
-        return {name[-2] for name in names if len(name) > 1}
+        own = {each["urn"].split("::")[1] for each in self.resources if each["type"] == ROOT}
+        return {name[-2] for name in names if len(name) > 1} - own
 
     @property
     def pending_creations(self) -> list[str]:

@@ -5,30 +5,31 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 
 import pulumi
 
 from gpuyard.changes.state import State
 
-MONITOR_FLAG = "--monitor"
+STARTER = "pulumi-language-python-exec"
 
 
-def is_under_the_engine() -> bool:
-    """Whether Pulumi's CLI started this process. On mocks nothing is deployed."""
-    return MONITOR_FLAG in sys.orig_argv
+def starting_command() -> list[str]:
+    """The script with which Pulumi's CLI started this program, and its arguments. On mocks there is none."""
+    return list(dropwhile(lambda word: not word.endswith(STARTER), sys.orig_argv))
 
 
 def deployed_state() -> State:
     """Unlike a stack's outputs, its state is up to date after a failed deploy, and whichever release wrote it."""
-    return _exported() if is_under_the_engine() else State()
+    return _exported() if starting_command() else State()
 
 
 @cache
 def _exported() -> State:
-    # The CLI is installed beside the script with which it starts Python programs.
-    beside = [str(Path(each).parent) for each in sys.orig_argv if each.endswith("pulumi-language-python-exec")]
-    if (cli := shutil.which("pulumi", path=os.pathsep.join([*beside, *os.get_exec_path()]))) is None:
+    # The CLI is installed beside that script, which matters when it was called by its path.
+    beside = str(Path(starting_command()[0]).parent)
+    if (cli := shutil.which("pulumi", path=os.pathsep.join([beside, *os.get_exec_path()]))) is None:
         raise pulumi.RunError("The program reads its stack's state with Pulumi's CLI. Put `pulumi` on the PATH.")
     name = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     done = subprocess.run(

@@ -21,9 +21,11 @@ from pulumi.runtime.proto import resource_pb2 as protocol
 from pulumi.runtime.proto import resource_pb2_grpc as service
 
 from gpuyard.changes.state import ROOT, masked
+from gpuyard.changes.steps import UNKNOWN
+from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.judged import JUDGED_ELSEWHERE, NO_DEBUG_LOG
-from gpuyard.runtime.deployed import MONITOR_FLAG
-from gpuyard.runtime.forecast import PROVIDER, Forecast, provider_urn
+from gpuyard.runtime.deployed import starting_command
+from gpuyard.runtime.forecast import PROVIDER, Forecast
 from gpuyard.runtime.relay import Relay
 
 UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
@@ -36,10 +38,12 @@ def run(forecast: Forecast, relay: Relay) -> None:
     service.add_ResourceMonitorServicer_to_server(_Monitor(forecast, relay), server)
     engine_pb2_grpc.add_EngineServicer_to_server(log, server)
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    command = [sys.executable, *sys.orig_argv[1:]]
-    for flag, value in {MONITOR_FLAG: address, "--engine": address, "--dry_run": "true"}.items():
+    command = [sys.executable, *starting_command()]
+    for flag, value in {"--monitor": address, "--engine": address, "--dry_run": "true"}.items():
         command[command.index(flag) + 1] = value
     variables = os.environ | {JUDGED_ELSEWHERE: "true", NO_DEBUG_LOG: "true"}
+    if not pulumi.runtime.is_dry_run():
+        variables.pop(PLANNED_OUTPUTS, None)  # The deploy reads the real ones.
     server.start()
     try:
         done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=False)
@@ -143,7 +147,7 @@ class _Monitor(service.ResourceMonitorServicer):
             self._forecast.unasked_providers.add(provider.urn)
             return False
         real = _passed_on(self._relay.register_early, provider.request, context)
-        request.provider = f"{provider_urn(request.provider)}::{real.id or request.provider.rpartition('::')[2]}"
+        request.provider = f"{real.urn}::{real.id or UNKNOWN}"
         return True
 
     def _introduce_needs(self, request: Any, context: Any) -> bool:

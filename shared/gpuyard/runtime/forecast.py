@@ -90,7 +90,7 @@ class Forecast:
 
     def provider_of(self, request: Any) -> Declared | None:
         """None for a default provider."""
-        return self.declared.get(provider_urn(request.provider))
+        return self.declared.get(_provider_urn(request.provider))
 
     def urn(self, parent: str, type_: str, name: str) -> str:
         above = parent.split("::")[2] if parent else ROOT
@@ -122,7 +122,7 @@ class Forecast:
 
     def _is_out_of_sight(self, old: dict[str, Any]) -> bool:
         """Whether a plugin declares it, and not the program."""
-        if provider_urn(old.get("provider", "")) in self.unasked_providers:
+        if _provider_urn(old.get("provider", "")) in self.unasked_providers:
             return True
         remote = {each.step.old_urn for each in self.declared.values() if each.request.remote}
         while old and old.get("parent", "") not in remote:
@@ -130,7 +130,7 @@ class Forecast:
         return bool(old)
 
 
-def provider_urn(reference: str) -> str:
+def _provider_urn(reference: str) -> str:
     return reference.rpartition("::")[0]
 
 

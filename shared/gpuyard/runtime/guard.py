@@ -4,11 +4,12 @@ import os
 
 import pulumi
 from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
-from pulumi.runtime.settings import SETTINGS, get_root_resource
+from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.sync_await import _sync_await
 
 from gpuyard.errors import Refusal
 from gpuyard.project import Context, ProjectSettings
+from gpuyard.references import full_name
 from gpuyard.runtime import budget, dry_run, losses, violations
 from gpuyard.runtime.deployed import deployed_state
 from gpuyard.runtime.forecast import Forecast
@@ -23,8 +24,9 @@ class Guard:
         SETTINGS.monitor = self._relay = Relay(SETTINGS.monitor)
 
     def check(self, context: Context, settings: ProjectSettings) -> None:
-        if root := get_root_resource():
-            _sync_await(root.urn.future())  # The dry run may register its children.
+        # The engine stores what --refresh found only with its next step, and a read is one that changes nothing.
+        own = pulumi.StackReference("own-state", stack_name=full_name(context.project, context.stack_name))
+        _sync_await(own.urn.future())
         forecast = Forecast(deployed_state(), context.project, context.stack_name)
         self._rules = violations.Rules(context, forecast)
         dry_run.run(forecast, self._relay)

@@ -215,3 +215,13 @@ def test_deploy_role_reaches_the_names_that_the_projects_use(prod, others, kind,
     arns = [arn.format(account="210987654321", **each.inputs) for each in others if each.type.endswith(f":{kind}")]
     assert arns
     assert [each for each in arns if not may(prod, "deploy", action, f"arn:aws:{each}")] == []
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_without_a_repository_only_the_bucket_and_its_key_are_made(yard, cloud):
+    yard.set("ci-access", {"repository": None, "stateIn": cloud})
+    program = yard.program("ci-access")
+    assert program.one("Bucket").protect
+    assert [each.type for each in program.resources if re.search("iam|account", each.type, re.I)] == []
+    assert program.outputs.keys() >= {"backend", "secrets_provider"}
+    assert not any("role" in name or "account" in name for name in program.outputs)

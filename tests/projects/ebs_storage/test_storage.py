@@ -127,3 +127,11 @@ def test_volume_outlives_the_snapshot_that_it_came_from(yard):
 def test_setting_says_that_a_stop_erases_scratch():
     rows = (ROOT / "projects/ebs-storage/README.md").read_text().splitlines()
     assert any("stopWhenIdle` | duration" in row and "erases `/scratch`" in row for row in rows)
+
+
+def test_volume_is_adopted_once_and_never_filled_from_a_snapshot(yard):
+    adopted = MORE | {"existing": "vol-0123456789abcdef0"}
+    yard.set("ebs-storage", {"volumes.one": adopted, "volumes.two": adopted | {"restoreFrom": "snap-0123"}})
+    problems = yard.problems()
+    assert '"one" adopts vol-0123456789abcdef0 too' in problems["volumes.two.existing"]
+    assert "Only a new volume" in problems["volumes.two.restoreFrom"]

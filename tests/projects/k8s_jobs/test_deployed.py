@@ -72,7 +72,7 @@ class Deployment:
 def dev(tmp_path_factory):
     tools.install("pytorch")
     with copy_of_repo(tmp_path_factory.mktemp("repo"), PROJECTS) as copy:
-        change_settings(copy.root / "shared/environments/dev.yaml", {"aws": None, "budget": None})
+        change_settings(copy.root / "shared/environments/dev.yaml", {"aws": None, "budget": {"maxUsdPerHour": 1000}})
         dev = Deployment(copy, "dev")
         dev.set("gke-cluster", {f"pools.{name}": pool for name, pool in one_of_each_gpu().items()})
         dev.set("k8s-jobs", {f"jobs.{name}": job for name, job in JOBS.items()})

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from gpuyard.changes.state import ROOT, SECRET, SIGNATURE
+from support.cli import posing_as_current
 from support.lone_emulator import emulator
 from yard import checking
 from yard.bootstrapping import moving
@@ -38,13 +39,14 @@ def endpoint(tmp_path_factory):
 def signed_in(endpoint, tmp_path, monkeypatch):
     clean = variables.without_credentials(os.environ, Folder(tmp_path)) | {
         **dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{raise_wall()}"),
-        "PATH": str(tools.install("pulumi") / "bin"),
+        "PATH": str(tools.pulumi_folder()),
         "PULUMI_HOME": str(tmp_path / "home"),
         "PULUMI_CONFIG_PASSPHRASE": "the user's own",
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": variables.access_key(ACCOUNT),
         "AWS_SECRET_ACCESS_KEY": "sandbox",
     }
+    clean = posing_as_current(tmp_path / "bin", clean)
     for name in os.environ.keys() - clean.keys():
         monkeypatch.delenv(name)
     for name, value in clean.items():

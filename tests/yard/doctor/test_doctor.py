@@ -2,11 +2,11 @@ import os
 
 import pytest
 
+from support.cli import posing_as_current
 from yard import identity
 from yard.aws import Account
 from yard.doctor import amazon
 from yard.repo import Repo
-from yard_sandbox import tools
 
 pytestmark = pytest.mark.slow
 
@@ -125,7 +125,7 @@ def test_faulty_settings_do_not_stop_the_other_checks(yard, doctor):
 
 @pytest.mark.slow
 def test_real_cli_reports_the_environments_backend(yard, doctor, programs, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{tools.install('pulumi') / 'bin'}{os.pathsep}{programs}")
+    monkeypatch.setenv("PATH", posing_as_current(tmp_path / "real", {"PATH": str(programs)})["PATH"])
     monkeypatch.setenv("PULUMI_HOME", str(tmp_path / "home"))
     yard.set("environment", {"backend": f"file://{tmp_path}/state"})
     assert "Check that file://" in doctor("login")[0]
