@@ -113,7 +113,7 @@ def _things(
             yield from _things(file, (*key, index), item, around, environment)
     elif isinstance(value, str):
         for kind, form in FORMS.items():
-            if found := re.fullmatch(form, value.strip()):
+            if found := re.fullmatch(form, value.strip().lower() if kind in ADOPTED else value.strip()):
                 line = file.locate(Problem(key, "")).line
                 details = _surroundings(key, around, environment) if kind in (*OF_EC2, *ADOPTED) else {}
                 if kind in ADOPTED:

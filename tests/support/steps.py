@@ -40,6 +40,7 @@ def forecast(project, before, after):
             "custom": request.custom,
             "id": answer.id,
             "parent": request.parent,
+            "provider": request.provider,
             "protect": request.protect,
             "inputs": with_defaults(MessageToDict(request.object)),
             "outputs": MessageToDict(answer.object),

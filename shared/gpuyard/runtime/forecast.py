@@ -63,6 +63,10 @@ class Forecast:
         if old:
             step.old_urn, step.old_id, step.retained = old["urn"], old.get("id"), old.get("retainOnDelete", False)
             step.changed = changed_keys(step.old_inputs, step.inputs, old.get("outputs") or {})
+            if (provider := self.provider_of(request)) and provider.step.old_urn != _provider_urn(
+                old.get("provider", "")
+            ):
+                step.changed.append("provider")
             causes = self._causes_of_replacement(step, request)
             step.op, step.changed = ("replace", causes) if causes else ("update", step.changed)
         elif request.importId:

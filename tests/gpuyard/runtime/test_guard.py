@@ -46,6 +46,14 @@ def test_another_region_replaces_every_store(yard):
     }
 
 
+def test_store_that_is_not_protected_yet_cannot_move_to_another_provider(yard):
+    before, after = (yard.program("ebs-storage") for _ in range(2))
+    for request, _ in before.requests:
+        request.protect, request.provider = False, request.provider.replace("::aws::", "::former::")
+    [step] = losses.of(steps.forecast("ebs-storage", before, after), "ebs-storage", ())
+    assert (step.name, step.changed) == ("datasets", ["provider"])
+
+
 def test_own_stores_are_protected_by_their_kind_or_by_the_flag(yard):
     entry = yard.root / "projects/network/__main__.py"
     text = entry.read_text()
