@@ -6,6 +6,7 @@ from typing import Any
 from gpuyard.changes import gate
 from gpuyard.changes.kinds import HOLDS, JOB
 from gpuyard.changes.steps import Step, name_in
+from gpuyard.contracts.base import COST_OUTPUT, OWN_PROTECTION_OUTPUT
 from gpuyard.errors import suggestion
 from yard.engine.results import StackResult, Status
 from yard.engine.stacks import Engine
@@ -38,9 +39,12 @@ def mark(result: StackResult) -> None:
 
 
 def honour_protection(engine: Engine, result: StackResult) -> None:
-    """Refuses to remove what the user protects. Pulumi wasn't asked to, since the gate decides about data."""
-    for step in (step for step in result.steps if step.removes and not step.holds_data):
-        if step.deployed_urn in result.protected:
+    """Refuses to remove what the user protects, which the preview ignored along with gpuyard's protection of data."""
+    # An earlier release didn't record it, so there any protection may be the user's.
+    unrecorded = result.protected if COST_OUTPUT in result.old_outputs else ()
+    users_own = result.old_outputs.get(OWN_PROTECTION_OUTPUT, unrecorded)
+    for step in (step for step in result.steps if step.removes and step.deployed_urn in result.protected):
+        if not step.holds_data or step.deployed_urn in users_own:
             unprotect = engine.target.pulumi_command(result.project, "state", "unprotect", step.deployed_urn)
             result.refuse(f"{step.kind} {step.name} is protected, so it can't go. To lift that, run:\n  {unprotect}")
 

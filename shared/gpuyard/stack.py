@@ -14,7 +14,7 @@ from pulumi.runtime import config as engine_config
 
 from gpuyard import customising, guardrails, layout, stack_file
 from gpuyard.contracts import Contract
-from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
+from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT, OWN_PROTECTION_OUTPUT
 from gpuyard.costs import Total
 from gpuyard.environment import load_environment
 from gpuyard.errors import InvalidSettings, Refusal
@@ -77,6 +77,7 @@ class Stack(Context, Generic[Settings]):
                 pulumi.export(name, value)
         pulumi.export(COST_OUTPUT, asdict(Total.of(self.settings.costs(self))))
         pulumi.export(HOLDS_DATA_OUTPUT, self._protection.flagged)
+        pulumi.export(OWN_PROTECTION_OUTPUT, self._protection.insisted_on)
         recorded = guardrails.record(self.root, self.environment_name, self.environment)
         pulumi.export(guardrails.GUARDRAILS_OUTPUT, recorded)
 

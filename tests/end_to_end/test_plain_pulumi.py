@@ -187,8 +187,9 @@ def test_resource_that_is_said_to_hold_data_is_guarded_by_both_and_yard_needs_no
     assert not any(urn.endswith("::notes") for urn in repo.resources("network"))
 
 
-def test_yard_leaves_alone_what_the_user_protects(repo):
-    append(repo, "network", OWN_DATA.replace("holds_data", "protect"))
+@pytest.mark.parametrize("options", ["protect", "holds_data=True, protect"])
+def test_yard_leaves_alone_what_the_user_protects(repo, options):
+    append(repo, "network", OWN_DATA.replace("holds_data", options))
     repo.pulumi("network", "up", "--yes", "--skip-preview")
     repo.undo()
     said = repo.yard("up", "dev", "network", "--sandbox", "--yes", "--allow-destroy", "network/notes", status=1).stdout

@@ -41,12 +41,10 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
 
 def table(project: str, outputs: dict[str, Any]) -> str:
     """A row for each value within the outputs. A long value goes on in the lines below, and a name is never cut."""
-    from gpuyard.contracts.base import HOLDS_DATA_OUTPUT
-    from gpuyard.guardrails import GUARDRAILS_OUTPUT
+    from yard.engine.results import RECORDS
     from yard.report.terminal import printable
 
-    hidden = (GUARDRAILS_OUTPUT, HOLDS_DATA_OUTPUT)
-    rows = [row for name, value in outputs.items() if name not in hidden for row in _leaves(name, value)]
+    rows = [row for name, value in outputs.items() if name not in RECORDS for row in _leaves(name, value)]
     width = min(WIDEST_NAME, max((len(name) for name, _ in rows), default=0))
     room = max(NARROWEST_VALUE, shutil.get_terminal_size((120, 0)).columns - width - 4)
     lines = [project]

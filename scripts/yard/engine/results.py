@@ -5,9 +5,12 @@ from enum import StrEnum
 from typing import Any
 
 from gpuyard.changes.steps import Step
-from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
+from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT, OWN_PROTECTION_OUTPUT
 from gpuyard.guardrails import GUARDRAILS_OUTPUT
 from gpuyard.policy.findings import Finding, Kind
+
+RECORDS = (GUARDRAILS_OUTPUT, HOLDS_DATA_OUTPUT, OWN_PROTECTION_OUTPUT)
+"""The outputs in which a stack keeps notes for its own next deploy."""
 
 
 class Status(StrEnum):
@@ -70,5 +73,4 @@ class StackResult:
 
 def shared(outputs: dict[str, Any]) -> dict[str, Any]:
     """The outputs that are for other stacks, and not for reports."""
-    records = (COST_OUTPUT, GUARDRAILS_OUTPUT, HOLDS_DATA_OUTPUT)
-    return {name: value for name, value in outputs.items() if name not in records}
+    return {name: value for name, value in outputs.items() if name not in (COST_OUTPUT, *RECORDS)}

@@ -33,6 +33,7 @@ Listing = dict[tuple[str, str], dict[str, Any]]
 
 # The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
 QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true", NO_DEBUG_LOG: "true"}
+JUDGING = {JUDGED_ELSEWHERE: "true"}
 
 
 class Engine:
@@ -358,9 +359,7 @@ class Engine:
         **options: Any,
     ) -> Finished:
         command = self._command(arguments)
-        whole = (
-            self.target.variables | self.files.variables | QUIET | {JUDGED_ELSEWHERE: "true"} | dict(variables or {})
-        )
+        whole = self.target.variables | self.files.variables | QUIET | JUDGING | dict(variables or {})
         return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)
 
     def _command(self, arguments: Sequence[str]) -> list[str]:

@@ -12,6 +12,8 @@ COST_OUTPUT = "cost"
 """Every stack exports its `costs.Total` under this name, so that a preview can show the change."""
 HOLDS_DATA_OUTPUT = "holdsData"
 """Every stack exports the URNs of the resources that hold data though their kind doesn't say so."""
+OWN_PROTECTION_OUTPUT = "protectedByProgram"
+"""And of those that hold data and that the program protects itself, since the state doesn't say who set `protect`."""
 
 
 def _id(value: Any) -> Any:

@@ -18,12 +18,17 @@ class Protection:
     def __init__(self) -> None:
         self.flagged: list[pulumi.Output[str]] = []
         """The URNs of the resources that hold data only by the program's word."""
+        self.insisted_on: list[pulumi.Output[str]] = []
+        """The URNs of those that hold data and that the program protects itself, which `yard` then never lifts."""
+        self._protected_by_program: set[pulumi.Resource] = set()
         self._components: set[pulumi.Resource] = set()
         self._protected: set[pulumi.Resource] = set()
 
     def __call__(self, declared: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
         resource, opts = declared.resource, declared.opts
         is_flagged = holds_data in (opts.transformations or ()) or opts.parent in self._components
+        if opts.protect or (opts.protect is None and opts.parent in self._protected_by_program):
+            self._protected_by_program.add(resource)
         if isinstance(resource, pulumi.ComponentResource):
             if is_flagged:
                 self._components.add(resource)
@@ -33,6 +38,10 @@ class Protection:
         is_data = kind_of(declared.type_) in DATA
         if is_flagged and not is_data:
             self.flagged.append(pulumi.Output.from_input(_urn_of(resource)))
+        if resource in self._protected_by_program:
+            if is_data or is_flagged:
+                self.insisted_on.append(pulumi.Output.from_input(_urn_of(resource)))
+            return None
         # A bucket's policy is often declared as its child, and holds nothing.
         if opts.protect is not None or not (is_data or is_flagged or opts.parent in self._protected):
             return None
