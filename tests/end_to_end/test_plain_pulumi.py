@@ -53,10 +53,10 @@ def repo(company):
     company.undo()
 
 
-def refused(repo, project, *arguments, **options):
+def refused(repo, project, **options):
     """What Pulumi said. The state is as it was, though there was no preview."""
     before = repo.resources(project)
-    said = repo.pulumi(project, *(arguments or ("up", "--yes", "--skip-preview")), fails=True, **options)
+    said = repo.pulumi(project, "up", "--yes", "--skip-preview", fails=True, **options)
     assert "Traceback" not in said
     assert repo.resources(project) == before
     return said
@@ -103,18 +103,22 @@ def test_shorter_retention_is_refused_until_it_is_allowed_by_name(repo):
 
 
 def test_refresh_that_finds_a_longer_retention_does_not_shorten_it(repo):
+    repo.set("artifacts", {"keepCheckpoints": "30d"})
     s3, bucket = repo.aws("s3"), "orbit-dev-sandbox-checkpoints-777788889999"
     rule = {"ID": "long", "Status": "Enabled", "Filter": {}, "Expiration": {"Days": 3650}}
     s3.put_bucket_lifecycle_configuration(Bucket=bucket, LifecycleConfiguration={"Rules": [rule]})
     said = repo.pulumi("artifacts", "up", "--yes", "--skip-preview", "--refresh", fails=True)
-    assert "update aws.s3.BucketLifecycleConfiguration checkpoints, for rules: objects older than 30 days" in said
+    assert re.search("BucketLifecycleConfiguration checkpoints, for rules: .*objects older than 30 days", said), said
     assert [each["ID"] for each in s3.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]] == ["long"]
 
 
 def test_destroy_and_forced_replacement_stop_at_data(repo):
     [urn] = [urn for urn in repo.resources("ebs-storage") if urn.endswith("ebs/volume:Volume::scratch")]
+    before = repo.resources("ebs-storage")
+    # These refusals are Pulumi's. A current CLI interrupts the program for one, and shows that traceback.
     for arguments in (("destroy", "--yes"), ("up", "--yes", "--replace", urn)):
-        assert "protect" in refused(repo, "ebs-storage", *arguments)
+        assert "protect" in repo.pulumi("ebs-storage", *arguments, fails=True)
+    assert repo.resources("ebs-storage") == before
 
 
 def test_violation_is_refused_unless_it_is_exempted_or_its_level_is_lowered(repo):

@@ -99,3 +99,8 @@ def test_warnings_are_kept_once_each_with_the_name_of_their_resource():
     report = Report("preview", "dev", [listener.close()])
     assert report.as_json()["stacks"][0]["warnings"] == ["x: importing this resource will fail"]
     assert "p: x: importing this resource will fail" in terminal.render(report)
+
+
+def test_import_has_the_id_that_a_newer_engine_tells_only_at_its_end():
+    [step] = heard(("import", None, state(id="")), ("import", state(id="vol-1"), state(id="vol-1"))).steps
+    assert step.imported_id == "vol-1"

@@ -78,7 +78,9 @@ class Listener:
             elif op != "replace":
                 self.in_flight[name_in(urn)] = None
             if has_ended or self._is_preview:
-                self._steps.setdefault((op, urn), _step_of(op, about, old, new))
+                step = self._steps.setdefault((op, urn), _step_of(op, about, old, new))
+                if op == "import":
+                    step.imported_id = new.get("id")  # Newer engines tell it only when the step has ended.
 
     def _refreshed(self, about: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> None:
         self.result.refreshed[about["urn"]] = new.get("outputs") or {} if new else None
@@ -122,7 +124,6 @@ def _step_of(op: str, about: dict[str, Any], old: dict[str, Any], new: dict[str,
     old_urn = old.get("urn") if old.get("urn") != about["urn"] else None
     step = Step(op, about["type"], about["urn"], inputs, old_inputs, sorted(changed), old_urn=old_urn)
     step.old_id, step.retained = old.get("id"), old.get("retainOnDelete", False)
-    step.imported_id = new.get("id") if op == "import" else None
     return step
 
 
