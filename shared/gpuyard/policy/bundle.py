@@ -37,7 +37,7 @@ class PackArguments:
 def pack_arguments(root: Path, environment: str, scratch: Path) -> PackArguments:
     """Write what the engine needs under `scratch`, which must last as long as the engine runs."""
     packs = pack_directories(root.resolve())
-    configs = {pack: _spelt_out(pack, environment) for pack in packs if is_ours(pack)}
+    configs = {pack: _spelt_out(pack, load_pack(pack), environment) for pack in packs if is_ours(pack)}
     shared: list[Path] = []
     for pack in configs:
         if _has_standard_entry_point(pack) and all(_can_join(configs[pack], configs[other]) for other in shared):
@@ -57,7 +57,7 @@ def pack_arguments(root: Path, environment: str, scratch: Path) -> PackArguments
 def rule_configs(folder: Path, pack: Pack, environment: str) -> dict[str, RuleConfig]:
     """A pack's configuration as the engine would hand it over, for running its rules without the engine."""
     rules, configs = {rule.name: rule for rule in pack.rules}, {}
-    for name, entry in _spelt_out(folder, environment).items():
+    for name, entry in _spelt_out(folder, pack, environment).items():
         options, where = dict(entry), f"{config_file(folder, environment)}: {name}"
         level = options.pop("enforcementLevel", rules[name].level if name in rules else Level.ADVISORY)
         if level not in (*Level, "remediate"):
@@ -107,7 +107,7 @@ def _read_config(pack: Path, environment: str) -> dict[str, Any]:
     return config
 
 
-def _spelt_out(pack: Path, environment: str) -> Config:
+def _spelt_out(pack: Path, loaded: Pack, environment: str) -> Config:
     """An entry for each of a pack's policies, with `all` applied, so that it can't reach another pack's."""
     path = config_file(pack, environment)
     entries = {
@@ -115,7 +115,7 @@ def _spelt_out(pack: Path, environment: str) -> Config:
         for name, entry in _read_config(pack, environment).items()
     }
     every = entries.pop("all", {})
-    rules = {rule.name: [*map(option_key, rule.options)] for rule in load_pack(pack).rules}
+    rules = {rule.name: [*map(option_key, rule.options)] for rule in loaded.rules}
     options = rules | {notice.value: [exemptions.OPTION] * (notice is Kind.EXEMPTED) for notice in NOTICES}
     for name, entry in entries.items():
         if name not in options:

@@ -1,6 +1,7 @@
 """Holds one stack and the others that are deployed to the environment's budget. A policy sees one stack at a time."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import pulumi
@@ -14,7 +15,7 @@ from gpuyard.runtime.forecast import Forecast
 
 def refusal(context: Context, forecast: Forecast) -> Iterator[str]:
     """A stack that doesn't grow is let through, or an environment could never get back under its budget."""
-    budget = context.environment.budget
+    budget, others = context.environment.budget, cache(lambda: dict(_other_stacks(context)))
     for key, field, limit, shown in (
         ("maxUsdPerHour", "max_usd_per_hour", budget.max_usd_per_hour, "${:,.2f} an hour".format),
         ("maxGpus", "max_gpus", budget.max_gpus, "{:g} GPUs".format),
@@ -22,7 +23,7 @@ def refusal(context: Context, forecast: Forecast) -> Iterator[str]:
         own = _amount(forecast.outputs, field)
         if limit is None or own <= _amount(forecast.state.outputs, field):
             continue
-        shares = {context.project: own} | {name: _amount(outputs, field) for name, outputs in _other_stacks(context)}
+        shares = {context.project: own} | {name: _amount(outputs, field) for name, outputs in others().items()}
         if (total := sum(shares.values())) > limit:
             listed = ", ".join(f"{name} reaches {shown(amount)}" for name, amount in shares.items() if amount)
             yield (

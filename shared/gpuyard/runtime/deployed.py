@@ -11,6 +11,7 @@ from pathlib import Path
 import pulumi
 
 from gpuyard.changes.state import State
+from gpuyard.references import full_name
 
 STARTER = "pulumi-language-python-exec"
 
@@ -31,7 +32,7 @@ def _exported() -> State:
     beside = str(Path(starting_command()[0]).parent)
     if (cli := shutil.which("pulumi", path=os.pathsep.join([beside, *os.get_exec_path()]))) is None:
         raise pulumi.RunError("The program reads its stack's state with Pulumi's CLI. Put `pulumi` on the PATH.")
-    name = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+    name = full_name(pulumi.get_project(), pulumi.get_stack())
     done = subprocess.run(
         [cli, "stack", "export", "--stack", name, "--non-interactive"],
         env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},

@@ -63,11 +63,10 @@ class Forecast:
         if old:
             step.old_urn, step.old_id, step.retained = old["urn"], old.get("id"), old.get("retainOnDelete", False)
             step.changed = changed_keys(step.old_inputs, step.inputs, old.get("outputs") or {})
-            if (provider := self.provider_of(request)) and provider.step.old_urn != _provider_urn(
-                old.get("provider", "")
-            ):
+            provider = self.provider_of(request)
+            if provider and provider.step.old_urn != _provider_urn(old.get("provider", "")):
                 step.changed.append("provider")
-            causes = self._causes_of_replacement(step, request)
+            causes = _causes_of_replacement(step, request, provider)
             step.op, step.changed = ("replace", causes) if causes else ("update", step.changed)
         elif request.importId:
             step.op = "import"
@@ -116,14 +115,6 @@ class Forecast:
                     name = name_in(parent_was) + name.removeprefix(prefix)
                 yield self.urn(parent_was, type_, name)
 
-    def _causes_of_replacement(self, step: Step, request: RegisterResourceRequest) -> list[str]:
-        if step.imported_id not in (None, step.old_id):
-            return ["id"]
-        if (provider := self.provider_of(request)) and provider.step.op == "replace":
-            return ["provider"]
-        asked_for = (key for key in step.changed if {key, "*"} & set(request.replaceOnChanges))
-        return sorted({*replacing_paths(step), *asked_for})
-
     def _is_out_of_sight(self, old: dict[str, Any]) -> bool:
         """Whether a plugin declares it, and not the program."""
         if _provider_urn(old.get("provider", "")) in self.unasked_providers:
@@ -132,6 +123,15 @@ class Forecast:
         while old and old.get("parent", "") not in remote:
             old = self._old.get(old.get("parent", ""), {})
         return bool(old)
+
+
+def _causes_of_replacement(step: Step, request: RegisterResourceRequest, provider: Declared | None) -> list[str]:
+    if step.imported_id not in (None, step.old_id):
+        return ["id"]
+    if provider and provider.step.op == "replace":
+        return ["provider"]
+    asked_for = (key for key in step.changed if {key, "*"} & set(request.replaceOnChanges))
+    return sorted({*replacing_paths(step), *asked_for})
 
 
 def _provider_urn(reference: str) -> str:
