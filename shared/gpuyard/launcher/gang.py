@@ -59,16 +59,21 @@ class Coordinator(threading.Thread):
         codes: dict[int, int] = {}
         idle: dict[int, bool] = {}
         blame: dict[str, Any] = {}
+        may_idle_until = 0.0
         while not all(index in codes or link.lost for index, link in workers.items()):
             time.sleep(TICK)
             for index, link in workers.items():
                 report = link.receive()
                 if "code" in report:
                     codes[index] = report["code"]
+                    if not idle.get(index):
+                        # It worked until now, so the others get the whole idleTimeout to finish too.
+                        may_idle_until = time.monotonic() + setting("GPUYARD_IDLE_SECONDS")
                 idle[index] = report.get("idle", idle.get(index, False))
             if not blame:
                 blame = _first_trouble(workers, codes, time.monotonic() > deadline)
-                if not blame and len(codes) < len(workers) and all(idle[each] or each in codes for each in workers):
+                running = [index for index in workers if index not in codes]
+                if not blame and running and all(idle[each] for each in running) and time.monotonic() > may_idle_until:
                     blame = {"worker": 0, "status": IDLE, "why": IDLED}
                 for link in workers.values() if blame else ():
                     link.send(order="stop")

@@ -193,3 +193,12 @@ def test_distributed_attempt_is_idle_only_if_every_worker_is(gang, other, status
     first = gang.start(0, script, **with_gpus(gang, use="0, 0, 70, 700", GPUYARD_IDLE_SECONDS=1))
     gang.start(1, script, **with_gpus(gang, use=other, GPUYARD_IDLE_SECONDS=1))
     assert first.wait(60) == status
+
+
+@pytest.mark.parametrize(("wraps_up_for", "status"), [(0.5, 0), (600, IDLE)])
+def test_idle_worker_gets_the_whole_timeout_after_the_last_busy_one_ends(gang, wraps_up_for, status):
+    """Such as a worker 0 that only coordinates, and then writes the results."""
+    wraps_up = f"until [ -e trained ]; do sleep 0.1; done; exec sleep {wraps_up_for}"
+    first = gang.start(0, wraps_up, **with_gpus(gang, use="0, 0, 70, 700", GPUYARD_IDLE_SECONDS=3))
+    gang.start(1, "sleep 4; touch trained", **with_gpus(gang, use="90, 40, 500, 700", GPUYARD_IDLE_SECONDS=3))
+    assert first.wait(60) == status
