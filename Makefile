@@ -27,7 +27,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 	touch $@
 
 demo: install ## Show what gpuyard does and stops, in a sandbox with no cloud account
-	@$(BIN)/python scripts/demo.py
+	@$(BIN)/python scripts/dev/demo.py
 
 test: install ## Run every test, those in the sandbox too
 	$(BIN)/python -m yard_sandbox.tools pulumi providers kubernetes linters pytorch >/dev/null
@@ -39,20 +39,20 @@ test-fast: install ## Run the quick tests, which need only Pulumi's mocks
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy shared/gpuyard scripts/yard scripts/yard_sandbox scripts/bench scripts/*.py examples
+	$(BIN)/mypy shared/gpuyard scripts/yard scripts/yard_sandbox scripts/dev examples
 	for program in $(PROGRAMS); do $(BIN)/mypy $$program || exit 1; done
 	PYTHONPATH=$$(echo $(PROGRAMS) | tr ' ' :) $(BIN)/lint-imports
 
 lock: install ## Pin the dependencies of pyproject.toml, for this repo and for new ones
 	$(COMPILE) --group dev --output-file requirements.lock
-	echo uv | $(COMPILE) - --constraint requirements.lock --output-file scripts/yard/starting/files/requirements.lock
+	echo uv | $(COMPILE) - --constraint requirements.lock --output-file scripts/yard/repo/scaffold/files/requirements.lock
 
 reference: install ## Regenerate the schemas and the references of settings and rules
 	$(BIN)/yard schemas
-	$(BIN)/python scripts/write_rule_reference.py
+	$(BIN)/python scripts/dev/write_rule_reference.py
 
 bench: install ## Measure speed and memory in the sandbox; FLAGS=--json gives data
-	@$(BIN)/python -m bench $(FLAGS)
+	@$(BIN)/python -m dev.bench $(FLAGS)
 
 preview: install ## Preview ENV, or its PROJECT, under all policy packs
 	$(BIN)/yard preview $(ENV) $(PROJECT) $(FLAGS)

@@ -6,15 +6,21 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Annotated
 
 import typer
 
 from gpuyard.errors import InvalidSettings, Refusal
-from yard import commands, helping
-from yard.printing import print_json, problem_as_json
+from yard import commands
+from yard.output import help_pages
+from yard.output.console import print_json, problem_as_json
+
+
+class Root(help_pages.Group):
+    def headings(self) -> Mapping[str, Sequence[str]]:
+        return commands.BY_AUDIENCE
 
 
 def _print_version(ctx: typer.Context, asked: bool) -> None:
@@ -33,18 +39,18 @@ def _options(
 
 def build(arguments: Sequence[str]) -> typer.Typer:
     """Only the command that `arguments` name is imported."""
-    app = typer.Typer(cls=helping.Root, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=Root, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="GPU training infrastructure on AWS and GCP, checked before it costs anything.")(_options)
     names = [name for some in commands.BY_AUDIENCE.values() for name in some]
     for name in [name for name in names if name in arguments[:1]] or names:
         own: typer.Typer = importlib.import_module(f"{commands.__name__}.{name}").app
         for command in own.registered_commands:
-            command.cls = helping.Command
+            command.cls = help_pages.Command
         if len(own.registered_commands) == 1:
             own.registered_commands[0].name = name
             app.add_typer(own)
         else:
-            app.add_typer(own, name=name, cls=helping.Group, no_args_is_help=True)
+            app.add_typer(own, name=name, cls=help_pages.Group, no_args_is_help=True)
     return app
 
 

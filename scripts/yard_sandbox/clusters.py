@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuyard.environment import load_environment
+from gpuyard.settings.environment import load_environment
 from yard_sandbox import tools
 from yard_sandbox.folder import Folder
 from yard_sandbox.kube import Cluster, Provider

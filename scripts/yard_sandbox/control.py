@@ -107,7 +107,7 @@ def _record(folder: Folder) -> dict[str, Any]:
 
 
 def _clear(folder: Folder) -> None:
-    from yard_sandbox.running.ledger import Ledger
+    from yard_sandbox.containers.ledger import Ledger
 
     if record := _record(folder):
         for ledger in [folder.processes, *folder.clusters.glob("*/processes")]:

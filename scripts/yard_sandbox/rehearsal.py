@@ -24,8 +24,8 @@ def rehearse(
 
     `kubernetes` waits for the environment's cluster. `stacks` creates and selects every project's stack.
     """
-    from gpuyard.environment import load_environment
-    from yard_sandbox import control, outside, stack_files, variables
+    from gpuyard.settings.environment import load_environment
+    from yard_sandbox import control, external_ids, stack_files, variables
     from yard_sandbox.folder import Folder
 
     folder = Folder(root)
@@ -33,7 +33,7 @@ def rehearse(
     is_new = control.running(folder) is None
     greeting = control.start(folder, run_pods=run_pods)
     projects = stack_files.generate(folder, environment)
-    outside.stand_in(folder, greeting["aws"], environment, settings)
+    external_ids.stand_in(folder, greeting["aws"], environment, settings)
     stack = environment + stack_files.SUFFIX
     home = folder.pulumi_home(environment)
     home.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuyard import stack_file
 from gpuyard.errors import Refusal
+from gpuyard.settings import stack_file
 from yard_sandbox.folder import Folder
 
 SUFFIX = "-sandbox"

@@ -31,14 +31,14 @@ from yard_sandbox.bridge.plugin import Plugin
 from yard_sandbox.bridge.pool import Pool
 from yard_sandbox.bridge.store import Store
 from yard_sandbox.clusters import Clusters
+from yard_sandbox.containers import places
+from yard_sandbox.containers.ledger import Ledger, family_of
 from yard_sandbox.control import SOCKET_FOLDER_PREFIX
+from yard_sandbox.deny_proxy import raise_wall
 from yard_sandbox.folder import PLUGINS, Folder
 from yard_sandbox.kube import CONTEXT
 from yard_sandbox.properties import Object
-from yard_sandbox.running import places
-from yard_sandbox.running.ledger import Ledger, family_of
 from yard_sandbox.variables import KEY_PREFIX
-from yard_sandbox.wall import raise_wall
 
 LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in about 100 bytes.

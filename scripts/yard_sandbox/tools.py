@@ -10,8 +10,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard import pulumi_cli
 from gpuyard.errors import Refusal
+from gpuyard.runtime import pulumi_cli
 
 CHANNEL = "conda-forge"
 COMPLETE_MARK = ".complete"

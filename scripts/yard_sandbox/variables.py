@@ -10,7 +10,7 @@ from yard_sandbox import tools
 from yard_sandbox.folder import Folder
 
 if TYPE_CHECKING:
-    from gpuyard.environment import Environment
+    from gpuyard.settings.environment import Environment
 
 DROPPED = (
     *("AWS_", "AMAZON_", "BOTO_", "MOTO_"),

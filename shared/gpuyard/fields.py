@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from gpuyard.errors import nearest, suggestion
-from gpuyard.settings_file import Retyped, fold
+from gpuyard.settings.settings_file import Retyped, fold
 
 NAME_PATTERN = r"^[a-z]([a-z0-9-]{0,98}[a-z0-9])?$"
 LARGEST_NUMBER = 10**9

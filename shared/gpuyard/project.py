@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
-from gpuyard import layout
 from gpuyard.contracts import Contract
-from gpuyard.costs import CostLine
-from gpuyard.environment import Aws, Environment, Gcp
 from gpuyard.errors import Problem, Refusal
 from gpuyard.fields import Section
-from gpuyard.names import Names, label
+from gpuyard.settings import layout
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.environment import Aws, Environment, Gcp
+from gpuyard.settings.names import Names, label
 
 AnyContract = TypeVar("AnyContract", bound=Contract)
 

@@ -12,22 +12,23 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import pulumi
 from pulumi.runtime import config as engine_config
 
-from gpuyard import customising, guardrails, layout, stack_file
+from gpuyard import customising
 from gpuyard.contracts import Contract
 from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT, OWN_PROTECTION_OUTPUT
-from gpuyard.costs import Total
-from gpuyard.environment import load_environment
 from gpuyard.errors import InvalidSettings, Refusal
 from gpuyard.fields import SecretText
-from gpuyard.judged import JUDGED_ELSEWHERE, NO_DEBUG_LOG
-from gpuyard.principals import SIGNED_IN
 from gpuyard.project import AnyContract, Context, ProjectSettings
-from gpuyard.pulumi_cli import OWN_BACKENDS_ORGANIZATION
-from gpuyard.references import References
 from gpuyard.runtime import protection
 from gpuyard.runtime.deployed import starting_command
-from gpuyard.settings_file import Place, SettingsFile, fold
-from gpuyard.validation import validate
+from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
+from gpuyard.runtime.references import References
+from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, NO_DEBUG_LOG
+from gpuyard.settings import guardrails, layout, stack_file
+from gpuyard.settings.costs import Total
+from gpuyard.settings.environment import load_environment
+from gpuyard.settings.principals import SIGNED_IN
+from gpuyard.settings.settings_file import Place, SettingsFile, fold
+from gpuyard.settings.validation import validate
 
 if TYPE_CHECKING:
     from gpuyard.runtime.guard import Guard

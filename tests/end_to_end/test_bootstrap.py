@@ -14,10 +14,10 @@ from botocore.exceptions import ClientError
 from support.cli import posing_as_current
 from support.programs import Yard
 from support.sandbox import copy_of_repo
-from yard import deploying
-from yard.bootstrapping import editing, moving
-from yard.bootstrapping.backends import Backend
-from yard.bootstrapping.workplace import Workplace
+from yard.deploy import up
+from yard.deploy.bootstrap import state_transfer, yaml_edits
+from yard.deploy.bootstrap.backends import Backend
+from yard.deploy.bootstrap.workplace import Workplace
 from yard_sandbox import rehearse
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,9 @@ def yard(repo, monkeypatch):
         monkeypatch.setenv(name, value)
     for name in ("PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE"):
         monkeypatch.delenv(name)
-    monkeypatch.setattr(moving, "address", lambda _, url: moving.in_sandbox(url, variables["AWS_ENDPOINT_URL"]))
+    monkeypatch.setattr(
+        state_transfer, "address", lambda _, url: state_transfer.in_sandbox(url, variables["AWS_ENDPOINT_URL"])
+    )
     return Yard(repo.root, exists=True)
 
 
@@ -135,7 +137,7 @@ def test_stacks_that_are_deployed_elsewhere_are_not_hidden(repo, yard, tmp_path,
 
 
 def test_deploy_leaves_its_state_in_a_folder_that_git_ignores(repo, yard, monkeypatch):
-    kill_after(monkeypatch, deploying, "up")
+    kill_after(monkeypatch, up, "up")
     with pytest.raises(Killed):
         yard.run("bootstrap", "dev", "--yes")
     repo.deployed = ids(in_folder(repo))
@@ -173,7 +175,7 @@ def test_running_pulumi_is_waited_for_and_a_killed_ones_work_is_found(repo, yard
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as pulumi:
         (locks / "a.json").write_text(json.dumps({"pid": pulumi.pid, "hostname": socket.gethostname()}))
         assert f"as process {pulumi.pid}" in refusal(yard)
-    kill_after(monkeypatch, deploying, "up")
+    kill_after(monkeypatch, up, "up")
     with pytest.raises(Killed):
         yard.run("bootstrap", "dev", "--yes")
     assert not in_folder(repo).get("pending_operations")
@@ -190,10 +192,10 @@ def test_after_a_kill_at_any_later_point_a_whole_state_remains_and_the_next_run_
 
     writes = ("change-secrets-provider", "init", "cancel", "import")
     kill_after(monkeypatch, Backend, "run", lambda _, *words: any(is_new(each) for each in words if each in writes))
-    kill_after(monkeypatch, editing, "set_keys", lambda _, file, *__: is_new(file))
+    kill_after(monkeypatch, yaml_edits, "set_keys", lambda _, file, *__: is_new(file))
     kill_after(monkeypatch, Workplace, "remove", lambda _: is_new("remove"))
     # The deploy has nothing left to do, and the tests above have resumed it.
-    monkeypatch.setattr(moving._Run, "_deploy", lambda *_: True)
+    monkeypatch.setattr(state_transfer._Run, "_deploy", lambda *_: True)
     for _ in range(7):
         with pytest.raises(Killed):
             yard.run("bootstrap", "dev", "--yes")
@@ -233,6 +235,6 @@ def test_folder_with_another_state_than_the_buckets_is_kept(repo, yard):
 
 def test_moved_stack_has_nothing_left_to_deploy_and_needs_no_passphrase(repo, yard):
     backend = f"s3://{BUCKET}?region=us-west-2"
-    repo.edit("shared/environments/dev.yaml", backend, moving.address(None, backend))
+    repo.edit("shared/environments/dev.yaml", backend, state_transfer.address(None, backend))
     [stack] = yard.run("preview", "dev", "ci-access", "--json").json["stacks"]
     assert (stack["status"], stack["steps"]) == ("ok", [])

@@ -6,7 +6,7 @@ import pulumi
 import pytest
 
 from gpuyard.contracts.base import PLANNED_OUTPUTS
-from gpuyard.names import Names, shortened
+from gpuyard.settings.names import Names, shortened
 
 
 @pytest.fixture(scope="module")

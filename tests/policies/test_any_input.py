@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard.policy.findings import Kind, classify
-from gpuyard.policy.judging import RULE_FAILED
-from gpuyard.policy.sdks import blocks_of
+from gpuyard.policy.host.evaluation import RULE_FAILED
+from gpuyard.policy.host.findings import Kind, classify
+from gpuyard.policy.host.sdks import blocks_of
+from gpuyard.policy.resources.values import UNKNOWN, Secret
 from gpuyard.policy.testing import judged
-from gpuyard.policy.values import UNKNOWN, Secret
 from support.policies import Declared, Ref, findings, only, reports
 from support.rule_cases import CASES
 

@@ -11,12 +11,12 @@ from pulumi.runtime.proto import analyzer_pb2 as protocol
 from pulumi.runtime.proto.analyzer_pb2_grpc import AnalyzerStub
 from pulumi_policy import deserialize, proxy
 
+from gpuyard.policy.resources.values import Secret
 from gpuyard.policy.testing import type_token
-from gpuyard.policy.values import Secret
 from support.policies import ROOT, Declared, Ref, declare
 from support.rule_cases import CASES
 
-SERVE = "import sys; from gpuyard.policy.server import serve; serve(sys.argv[1])"
+SERVE = "import sys; from gpuyard.policy.host.server import serve; serve(sys.argv[1])"
 EXEMPTION = {"rule": "volumes-are-encrypted", "resource": "*/scratch", "reason": "Public", "until": "2999-01-01"}
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from gpuyard.policy.bundle import pack_arguments
-from gpuyard.policy.scaffold import missing_rules
+from gpuyard.policy.host.bundle import pack_arguments
+from gpuyard.policy.host.scaffold import missing_rules
 from support.release import Release
 
 pytestmark = pytest.mark.slow

@@ -1,13 +1,13 @@
 import re
 import runpy
 
-from gpuyard.policy.findings import NOTICES
+from gpuyard.policy.host.findings import NOTICES
 from support.policies import ROOT, RULES
 
 
 def test_rule_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/write_rule_reference.py"))
-    assert script["PAGE"].read_text() == script["reference"](ROOT), "run scripts/write_rule_reference.py"
+    script = runpy.run_path(str(ROOT / "scripts/dev/write_rule_reference.py"))
+    assert script["PAGE"].read_text() == script["reference"](ROOT), "run scripts/dev/write_rule_reference.py"
 
 
 def test_manual_names_only_rules_that_exist():

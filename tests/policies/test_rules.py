@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuyard.policy.findings import Kind
-from gpuyard.policy.names import rule_names
+from gpuyard.policy.host.findings import Kind
+from gpuyard.policy.host.names import rule_names
 from gpuyard.policy.resources import kind_of
 from support.policies import PACKS, ROOT, RULES, findings
 from support.rule_cases import CASES

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from gpuyard.policy.bundle import pack_arguments
-from gpuyard.policy.findings import Kind, classify
-from gpuyard.policy.scaffold import pack_files
+from gpuyard.policy.host.bundle import pack_arguments
+from gpuyard.policy.host.findings import Kind, classify
+from gpuyard.policy.host.scaffold import pack_files
 from support.policies import ROOT
 from yard_sandbox import tools
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.environment import load_environment
+from gpuyard.settings.environment import load_environment
 
 OUR_REGISTRY = "{aws.account}.dkr.ecr.{aws.region}.amazonaws.com/{prefix}-dev"
 A100 = {"cloud.google.com/gke-accelerator": "nvidia-tesla-a100"}

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, Phase, assume, example, given, settings
 from hypothesis import strategies as some
 
 from gpuyard.limits.ec2 import MAX_USER_DATA_BYTES
-from gpuyard.policy.findings import Kind, classify
+from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.resources import kind_of
-from gpuyard.policy.values import UNKNOWN
+from gpuyard.policy.resources.values import UNKNOWN
 from support.policies import declare, reports
 from support.programs import Yard
 

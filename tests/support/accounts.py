@@ -9,7 +9,7 @@ from botocore.loaders import create_loader
 from botocore.validate import validate_parameters
 from moto import mock_aws
 
-from yard.aws import Account
+from yard.clouds.aws import Account
 
 REGION = "us-west-2"
 LOADER = create_loader()

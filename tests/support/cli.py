@@ -2,7 +2,7 @@
 
 import os
 
-from gpuyard import pulumi_cli
+from gpuyard.runtime import pulumi_cli
 from yard_sandbox import tools
 
 SCRIPT = '#!/bin/sh\n[ "$1" = version ] && echo v{version} || exec "{real}" "$@"\n'

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from support.kube import eventually
 from yard_sandbox import variables
+from yard_sandbox.containers import places, reclaim_requests
+from yard_sandbox.containers.account import Account
+from yard_sandbox.containers.ledger import Ledger
 from yard_sandbox.folder import Folder
-from yard_sandbox.running import places, reclaiming
-from yard_sandbox.running.account import Account
-from yard_sandbox.running.ledger import Ledger
 
 NUMBER, REGION = "123456789012", "us-west-2"
 
@@ -56,7 +56,7 @@ class Hosts:
         assert self.lines(job).count(line) >= times, self.lines(job)
 
     def reclaim(self, name, worker=0, notice=120):
-        assert reclaiming.reclaim(places.hosts(self.folder), name, worker, notice)
+        assert reclaim_requests.reclaim(places.hosts(self.folder), name, worker, notice)
 
 
 @contextmanager

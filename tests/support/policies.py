@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard.policy.findings import Kind, classify
-from gpuyard.policy.judging import RuleConfig
-from gpuyard.policy.names import pack_directories
-from gpuyard.policy.packs import Pack, Topic, load_pack
+from gpuyard.policy.host.evaluation import RuleConfig
+from gpuyard.policy.host.findings import Kind, classify
+from gpuyard.policy.host.names import pack_directories
+from gpuyard.policy.host.packs import Pack, Topic, load_pack
 from gpuyard.policy.testing import Declared, Ref, declare, judged
 
 __all__ = ["Declared", "Ref", "declare"]

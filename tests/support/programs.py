@@ -18,10 +18,10 @@ from pulumi.runtime.proto import source_pb2
 from pulumi.runtime.stack import wait_for_rpcs
 from pulumi.runtime.sync_await import _sync_await
 
-from gpuyard import stack_file
+from gpuyard.settings import stack_file
 from yard import cli
-from yard.checking import check
 from yard.repo import Repo
+from yard.repo.check import check
 
 ROOT = Path(__file__).resolve().parents[2]
 UPSTREAM_OUTPUTS = {}

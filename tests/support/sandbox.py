@@ -10,7 +10,7 @@ from pathlib import Path
 
 import boto3
 
-from gpuyard.layout import environment_file
+from gpuyard.settings.layout import environment_file
 from support.programs import change_settings
 from yard_sandbox import control, rehearse
 from yard_sandbox.aws import NEWER_IMAGES_PATH

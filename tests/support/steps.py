@@ -5,7 +5,7 @@ from google.protobuf.json_format import MessageToDict
 from gpuyard.changes.state import State
 from gpuyard.changes.steps import Step
 from gpuyard.runtime.forecast import Forecast
-from yard.engine.results import StackResult
+from yard.deploy.engine.results import StackResult
 
 # No cloud changes these in place.
 FIXED = {"name", "bucket", "availabilityZone", "kmsKeyId", "snapshotId", "location", "repositoryId", "subnetIds"}

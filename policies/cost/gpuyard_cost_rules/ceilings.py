@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import collecting_gaps, separately
 from gpuyard.policy.rules import Option, Subjects, rule
-from gpuyard.policy.unknowns import collecting_gaps, separately
 from gpuyard_cost_rules.prices import DOLLARS, FIXTURES, GPUS, MACHINES, Meter, worst_case
 
 DEFAULT_USD_PER_HOUR = 250

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpuyard.limits import batch, ebs, fargate, file_systems
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.unknowns import Unjudged, separately
+from gpuyard.policy.resources.unknowns import Unjudged, separately
 from gpuyard.policy.views.catalogue import aws_region, ec2_types
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEET, GROUPS, OVERRIDES, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, ZONE, NodePool, google_host, pools_in

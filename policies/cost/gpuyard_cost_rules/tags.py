@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.rules import Option, rule
-from gpuyard.policy.tags import BILLED, KEYS, has_tag, lacking
+from gpuyard.policy.views.tags import BILLED, KEYS, has_tag, lacking
 
 PAYERS = ("cost-center", "team", "owner")
 

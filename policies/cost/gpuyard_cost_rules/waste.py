@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION
 from gpuyard.policy.views.hosts import BATCH_POOL, DISKS, EKS_GROUP, FLEET, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, pools_in

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.iam import Statement, grants
 
 IDENTITY_GRANTS = grants(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, TASK_DEFINITION, containers_of
 from gpuyard.policy.views.hosts import DISKS, LAUNCHERS
 from gpuyard.policy.views.iam import statements_in

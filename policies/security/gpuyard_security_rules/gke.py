@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, pools_in
 from gpuyard_security_rules.google_iam import DEFAULT_COMPUTE_ACCOUNT
 from gpuyard_security_rules.networks import is_the_internet

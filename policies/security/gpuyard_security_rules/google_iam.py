@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.values import Value
 
 BASIC_ROLES = ("roles/owner", "roles/editor")
 TAKEOVER_ROLES = (

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.values import Value
 
 DEFAULTS = "aws.ec2.InstanceMetadataDefaults"
 HOSTS = resources(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Option, Subjects, parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views import firewalls
 from gpuyard.policy.views.containers import ECS_CONTAINERS, Container
 from gpuyard.policy.views.firewalls import LAST_PORT

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
-from gpuyard.policy.values import Value
 
 GRANTS = parts("Kubernetes Roles and ClusterRoles", {"kubernetes.Role": ["rules"], "kubernetes.ClusterRole": ["rules"]})
 CLUSTER_GRANTS = parts("Kubernetes ClusterRoles", {"kubernetes.ClusterRole": ["rules"]})

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import CONTAINERS, Container
 from gpuyard.policy.views.hosts import BOOT_SCRIPTS
 

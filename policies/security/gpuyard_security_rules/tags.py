@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.rules import Option, rule
-from gpuyard.policy.tags import BILLED, KEYS, has_tag, lacking
+from gpuyard.policy.views.tags import BILLED, KEYS, has_tag, lacking
 
 
 @rule(BILLED, house_rule=True, required_tags=Option(KEYS, "Keys of tags or labels, in any case. Default: `owner`."))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from gpuyard.limits import gke
 from gpuyard.limits.nodes import ACCELERATOR_LABEL
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.unknowns import remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NodePool, pools_in
 from gpuyard.policy.views.pod_security import BASELINE_CAPABILITIES, ENFORCE_LABEL, effective
 from gpuyard.policy.views.pods import JOBS, PODS, Pod, amount, jobs_of, namespace_of

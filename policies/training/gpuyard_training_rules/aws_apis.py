@@ -6,9 +6,9 @@ from typing import Any
 
 from gpuyard.errors import nearest
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.unknowns import remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, TASK_DEFINITION
 from gpuyard_training_rules.aws_facts import facts
 

@@ -1,4 +1,4 @@
-"""What AWS's API models and managed policies say. scripts/refresh_aws_facts.py writes the file."""
+"""What AWS's API models and managed policies say. scripts/dev/refresh_aws_facts.py writes the file."""
 
 import json
 from functools import cache

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 from gpuyard.limits import batch
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import collecting_gaps, remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.unknowns import collecting_gaps, remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, containers_of
 from gpuyard.policy.views.hosts import BATCH_POOLS, Hosts
 from gpuyard_training_rules.placement import BATCH_JOBS, QUEUE, BatchJob, is_spot

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.limits import batch
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, Container, containers_of, node_ranges
 from gpuyard.policy.views.hosts import Hosts
 from gpuyard_training_rules.efa import uses_efa

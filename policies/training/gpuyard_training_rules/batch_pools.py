@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.limits import batch
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.catalogue import ec2_types
 from gpuyard.policy.views.hosts import ALL_HOSTS, BATCH_POOL, BATCH_POOLS, FLEET, TEMPLATE, Hosts
 from gpuyard_training_rules.naming import has_fixed_name

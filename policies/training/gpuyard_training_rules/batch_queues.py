@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpuyard.limits import batch
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.hosts import BATCH_POOL, Hosts
 from gpuyard_training_rules.placement import BATCH_JOBS, QUEUE, BatchJob, pool_references
 

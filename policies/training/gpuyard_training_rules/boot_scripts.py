@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gpuyard.limits.ec2 import MAX_USER_DATA_BYTES
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.hosts import BOOT_SCRIPTS, LAUNCHERS, TEMPLATE, USER_DATA
 
 COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import ECS_CONTAINERS, TASK_DEFINITION, Container, containers_of
 from gpuyard.policy.views.hosts import FLEET, Hosts
 from gpuyard.policy.views.networks import SERVICE, Site

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import Unjudged, remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import Unjudged, remembered
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.catalogue import ec2_types
 from gpuyard.policy.views.firewalls import Permission, permissions_of
 from gpuyard.policy.views.hosts import ALL_HOSTS, INSTANCES, TEMPLATE, Hosts, users_of

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpuyard.limits import fargate
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, TASK_DEFINITION, containers_of
 from gpuyard_training_rules.placement import BatchJob
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from gpuyard.limits import file_systems as limits
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.networks import GROUP, allows, network_in
 from gpuyard.policy.views.node_pools import CLUSTER, ZONE
 from gpuyard.policy.views.references import all_of, one_of, set_among

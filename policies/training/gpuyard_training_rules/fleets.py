@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
 from gpuyard.policy.rules import rule
-from gpuyard.policy.unknowns import remembered
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEETS, Hosts, host_groups
 from gpuyard.policy.views.iam import statements_in
 from gpuyard.policy.views.networks import template_of

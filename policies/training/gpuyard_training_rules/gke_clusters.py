@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from gpuyard.limits import gke
 from gpuyard.policy.resources import NOTHING, Resource, StackView
+from gpuyard.policy.resources.unknowns import Unjudged, remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import Unjudged, remembered
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NodePool, pools_in, pools_of
 
 CLUSTERS = resources(CLUSTER)

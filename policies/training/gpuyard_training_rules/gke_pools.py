@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gpuyard.limits import gke
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.unknowns import Unjudged
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.catalogue import not_in_catalogue
 from gpuyard.policy.views.node_pools import GPU_FAMILY, NODE_POOL, NODE_POOLS, NodePool
 from gpuyard_training_rules.naming import has_fixed_name

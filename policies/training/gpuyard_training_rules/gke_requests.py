@@ -7,8 +7,8 @@ from itertools import combinations
 
 from gpuyard.limits import gke, kubernetes
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import remembered
 from gpuyard.policy.views.networks import network_in
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NODE_POOLS, ZONE, NodePool
 from gpuyard.policy.views.references import one_of, set_among, text_if_known

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, parts, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.iam import Statement, grants, statements_in
 from gpuyard.policy.views.references import text_if_known
 from gpuyard.policy.views.roles import ROLE, managed_name

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, rule
-from gpuyard.policy.unknowns import separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import ECS_CONTAINERS, Container
 from gpuyard.policy.views.references import known_at, text_if_known
 from gpuyard.policy.views.roles import PROFILE, ROLE

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from gpuyard.limits import gke, kubernetes
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import collecting_gaps, remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import collecting_gaps, remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.pods import JOBS, Job, Pod, jobs_of, namespace_of
 
 JOB = "kubernetes.Job"

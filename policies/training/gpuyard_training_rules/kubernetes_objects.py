@@ -7,8 +7,8 @@ from difflib import get_close_matches
 
 from gpuyard.limits import kubernetes
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.nodes import REQUIRED_TERMS
 from gpuyard.policy.views.pods import GPU_RESOURCES, JOBS, POD_CONTAINERS, PODS, Job, Pod, amount, whole_pods
 from gpuyard.policy.views.references import text_if_known

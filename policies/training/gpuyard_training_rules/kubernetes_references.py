@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 from gpuyard.limits.kubernetes import BUCKET_SIDECAR
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import collecting_gaps, remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import collecting_gaps, remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.iam import statements_in
 from gpuyard.policy.views.pods import JOBS, PODS, Job, Pod, namespace_of, whole_pods
 from gpuyard.policy.views.references import one_of, text_if_known

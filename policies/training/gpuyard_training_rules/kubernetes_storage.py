@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from gpuyard.limits.kubernetes import BUCKET_SIDECAR, quantity
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.node_pools import CLUSTER
 from gpuyard.policy.views.pods import JOBS, PODS, Job, Pod, amount, whole_pods
 from gpuyard.policy.views.references import text_if_known

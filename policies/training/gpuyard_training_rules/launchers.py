@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gpuyard.limits import launchers
 from gpuyard.limits.launchers import COMPUTED, SHELLS, Launch
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import remembered
 from gpuyard.policy.rules import Subjects, rule
-from gpuyard.policy.unknowns import remembered
 from gpuyard.policy.views.containers import CONTAINERS, JOB_DEFINITION, Container, containers_of, node_ranges
 from gpuyard.policy.views.pods import JOBS, jobs_of
 from gpuyard.policy.views.references import text_if_known

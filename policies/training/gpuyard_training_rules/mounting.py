@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpuyard.limits import file_systems as limits
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import ECS_CONTAINERS, JOB_DEFINITION, TASK_DEFINITION, Container
 from gpuyard.policy.views.hosts import GROUPS
 from gpuyard.policy.views.iam import statements_in

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.values import Value
 
 # Policies see a name after the provider has made one up, so only its ending tells.
 GENERATED = re.compile(r"[0-9a-f]{6}$")

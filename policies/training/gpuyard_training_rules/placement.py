@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from gpuyard.limits import batch
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import Unjudged, collecting_gaps, remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
-from gpuyard.policy.unknowns import Unjudged, collecting_gaps, remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, containers_on, node_ranges
 from gpuyard.policy.views.hosts import BATCH_POOL, Hosts
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.limits import gke, kubernetes
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.pods import GPU_RESOURCES, POD_CONTAINERS, PODS, Pod, amount
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import ECS_CONTAINERS, JOB_DEFINITION, TASK_DEFINITION, Container
 from gpuyard.policy.views.hosts import ALL_HOSTS, BATCH_POOL, BATCH_POOLS, EKS_GROUP, Hosts
 from gpuyard.policy.views.networks import SERVICE, Site

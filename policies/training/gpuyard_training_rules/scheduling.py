@@ -7,8 +7,8 @@ from gpuyard.errors import nearest
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.nodes import ACCELERATOR_LABEL
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered, separately
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import remembered, separately
 from gpuyard.policy.views.hosts import EKS_GROUP, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, GPU_FAMILY, NODE_POOLS, NodePool
 from gpuyard.policy.views.nodes import nodes_in

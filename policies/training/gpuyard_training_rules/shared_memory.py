@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuyard.limits.batch import DEFAULT_SHARED_MEMORY_MIB
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import rule
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import CONTAINERS, Container
 from gpuyard.policy.views.pods import amount
 

@@ -6,9 +6,9 @@ from difflib import get_close_matches
 
 from gpuyard.errors import nearest
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import JOB_DEFINITION, containers_of
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEET, GROUPS, TEMPLATE, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, google_host, pools_in

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gpuyard.limits import ebs
 from gpuyard.policy.resources import NOTHING, Resource
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import Unjudged
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.hosts import DISKS, Hosts
 
 VOLUME, ATTACHMENT, INSTANCE = "aws.ebs.Volume", "aws.ec2.VolumeAttachment", "aws.ec2.Instance"

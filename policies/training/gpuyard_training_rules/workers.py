@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from gpuyard.limits.nodes import ACCELERATOR_LABEL
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
-from gpuyard.policy.unknowns import remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.containers import CONTAINERS, Container
 from gpuyard.policy.views.pod_security import effective
 from gpuyard.policy.views.pods import JOBS, POD_CONTAINERS, PODS, Job, Pod, namespace_of, whole_pods

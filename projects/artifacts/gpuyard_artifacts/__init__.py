@@ -1,5 +1,5 @@
 """What outlives compute: keys, buckets, image repositories, and the roles of teams."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

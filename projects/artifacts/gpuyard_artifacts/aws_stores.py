@@ -5,8 +5,8 @@ import json
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import aws_storage, iam
-from gpuyard.aws_storage import LifecycleRule
+from gpuyard.aws import iam, storage
+from gpuyard.aws.storage import LifecycleRule
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts
 from gpuyard.stack import Stack
@@ -26,7 +26,7 @@ class AwsStores(Component):
         super().__init__(stack, name, opts)
         stack = self.stack
         description = f"Data, checkpoints, images and disks of {stack.names.scope}"
-        self.key = key = aws_storage.key(stack, "key", description, _key_policy(stack))
+        self.key = key = storage.key(stack, "key", description, _key_policy(stack))
         self.contract: AwsArtifacts = stack.settings.on_aws(stack, key.arn)
         aws.kms.Alias("key", name=self.contract.key_alias, target_key_id=key.key_id, opts=stack.on_aws())
         self.data = _bucket(stack, "data", self.contract.data_bucket, key, [])
@@ -61,7 +61,7 @@ def _key_policy(stack: Stack[Settings]) -> str:
 
 
 def _checkpoint_rules(days: int | None) -> list[LifecycleRule]:
-    rules = [aws_storage.old_versions_expire(UNDO_DAYS)]
+    rules = [storage.old_versions_expire(UNDO_DAYS)]
     if days:
         rules.append({"id": "expiry", "status": "Enabled", "filter": {}, "expiration": {"days": days}})
     return rules
@@ -76,7 +76,7 @@ def _bucket(
         "filter": {},
         "abort_incomplete_multipart_upload": {"days_after_initiation": 7},
     }
-    return aws_storage.bucket(stack, name, cloud_name, key, [unfinished, *rules], needs=key)
+    return storage.bucket(stack, name, cloud_name, key, [unfinished, *rules], needs=key)
 
 
 def _repository(stack: Stack[Settings], name: str, cloud_name: str, key: aws.kms.Key) -> aws.ecr.Repository:

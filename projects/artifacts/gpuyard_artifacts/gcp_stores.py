@@ -3,11 +3,12 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis, google_data, google_keys
 from gpuyard.components import Component
 from gpuyard.contracts import GcpArtifacts
+from gpuyard.gcp import apis as google_apis
+from gpuyard.gcp import bucket_grants, kms
+from gpuyard.settings.units import DAY
 from gpuyard.stack import Stack
-from gpuyard.units import DAY
 from gpuyard_artifacts.settings import UNDO_DAYS, UNTAGGED_IMAGE_DAYS, Settings
 
 
@@ -28,7 +29,7 @@ class GoogleStores(Component):
             # A grant that two teams give one member must be one resource, or removing either would revoke it.
             places = {each for team in teams if member in team.google_members for each in team.locations("gcp").items()}
             for place, writable in sorted(places):
-                google_data.grant(self.stack, member, member, place, writable=writable)
+                bucket_grants.grant(self.stack, member, member, place, writable=writable)
         self.register_outputs({})
 
     def _admit(self, member: str) -> None:
@@ -45,7 +46,7 @@ class GoogleStores(Component):
 
     def _declare_key(self, stack: Stack[Settings]) -> None:
         apis = google_apis.enable(stack, "cloudkms", "storage", "artifactregistry", "containerscanning")
-        self.key = google_keys.key(stack, "gcp-key", "artifacts", ring="artifacts", apis=apis)
+        self.key = kms.key(stack, "gcp-key", "artifacts", ring="artifacts", apis=apis)
         # Both calls also make the service's agent, which a new project lacks.
         storage = gcp.storage.get_project_service_account_output(
             project=apis[1].project, opts=pulumi.InvokeOptions(provider=stack.gcp_provider)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from gpuyard.contracts import LATER, AwsArtifacts, Contract, GcpArtifacts, Id
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem
 from gpuyard.fields import Distinct, Name
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.units import DAY, DurationOrNever
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.units import DAY, DurationOrNever
 
 UNDO_DAYS = 7
 """How long a deleted or overwritten checkpoint can be brought back. Datasets and models keep every version."""

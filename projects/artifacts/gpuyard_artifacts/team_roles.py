@@ -8,12 +8,13 @@ from collections.abc import Iterator
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam, principals, queue_access
+from gpuyard.aws import iam, queue_access
+from gpuyard.aws.roles import team_grants
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts
-from gpuyard.environment import Aws, Team
 from gpuyard.limits.batch import share_identifier
-from gpuyard.roles import team_grants
+from gpuyard.settings import principals
+from gpuyard.settings.environment import Aws, Team
 from gpuyard.stack import Stack
 from gpuyard_artifacts.settings import Settings
 

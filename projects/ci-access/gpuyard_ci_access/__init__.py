@@ -1,5 +1,5 @@
 """State storage, and the roles that CI assumes."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

@@ -1,7 +1,9 @@
 """What CI may do on AWS. A project that uses another service needs a line in `reads` and one in `writes`."""
 
-from gpuyard import iam, launching
+from gpuyard.aws import iam
 from gpuyard.contracts import CiAccess
+from gpuyard.jobs import packaged_launcher
+from gpuyard.settings.external_data import OBJECT_WRITES
 from gpuyard.stack import Stack
 from gpuyard_ci_access.settings import DEPLOY, PREVIEW, Cloud, Settings, key_alias
 
@@ -89,7 +91,7 @@ def _secrets_key(stack: Stack[Settings]) -> iam.Conditions:
 
 def _launcher(stack: Stack[Settings]) -> str:
     """The one object that a stack writes."""
-    return stack.aws.arn("s3", f"{stack.names.of('code', stack.aws.account)}/{launching.S3_KEY}")
+    return stack.aws.arn("s3", f"{stack.names.of('code', stack.aws.account)}/{packaged_launcher.S3_KEY}")
 
 
 def _holds_state(stack: Stack[Settings]) -> bool:
@@ -146,7 +148,7 @@ def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
     if _holds_state(stack):
         key_changes = ["kms:*Alias", "kms:PutKeyPolicy", "kms:ScheduleKeyDeletion", "kms:DisableKeyRotation"]
         statements += [
-            iam.allow(iam.OBJECT_WRITES, [aws.arn("s3", f"{access.state_bucket}/*")]),
+            iam.allow(OBJECT_WRITES, [aws.arn("s3", f"{access.state_bucket}/*")]),
             iam.allow(["kms:GenerateDataKey"], keys, _secrets_key(stack)),
             iam.deny(
                 ["s3:DeleteBucket*", "s3:PutBucket*", "s3:Put*Configuration"], [aws.arn("s3", access.state_bucket)]

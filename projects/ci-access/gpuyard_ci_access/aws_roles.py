@@ -3,7 +3,7 @@
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam
 from gpuyard.components import Component
 from gpuyard.contracts import CiAccess
 from gpuyard.contracts.ci import LONGEST_SESSION_SECONDS

@@ -3,7 +3,7 @@
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import aws_storage
+from gpuyard.aws import storage
 from gpuyard.components import Component
 from gpuyard.contracts import CiAccess
 from gpuyard.stack import Stack
@@ -18,9 +18,9 @@ class AwsState(Component):
     ) -> None:
         super().__init__(stack, name, opts)
         stack = self.stack
-        self.key = key = aws_storage.key(stack, "secrets", f"Pulumi's state and secrets of {stack.names.scope}")
+        self.key = key = storage.key(stack, "secrets", f"Pulumi's state and secrets of {stack.names.scope}")
         alias = aws.kms.Alias("secrets", name=key_alias(stack), target_key_id=key.key_id, opts=stack.on_aws())
-        history = aws_storage.old_versions_expire(STATE_HISTORY_DAYS)
+        history = storage.old_versions_expire(STATE_HISTORY_DAYS)
         history["abort_incomplete_multipart_upload"] = {"days_after_initiation": 7}
-        self.bucket = aws_storage.bucket(stack, "state", access.state_bucket, key, [history], needs=alias)
+        self.bucket = storage.bucket(stack, "state", access.state_bucket, key, [history], needs=alias)
         self.register_outputs({})

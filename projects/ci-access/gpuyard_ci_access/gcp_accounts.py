@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis
 from gpuyard.components import Component
+from gpuyard.gcp import apis
 from gpuyard.stack import Stack
 from gpuyard_ci_access.settings import DEPLOY, GOOGLE_PROVIDER, ISSUER, PREVIEW, Settings, account_id, email_of, pool_id
 
@@ -52,7 +52,7 @@ class GoogleAccounts(Component):
     def __init__(self, stack: Stack[Settings], name: str, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__(stack, name, opts)
         stack = self.stack
-        self._apis = google_apis.enable(stack, "cloudresourcemanager", "iam", "iamcredentials", "serviceusage", "sts")
+        self._apis = apis.enable(stack, "cloudresourcemanager", "iam", "iamcredentials", "serviceusage", "sts")
         self._pool = gcp.iam.WorkloadIdentityPool(
             "github", workload_identity_pool_id=pool_id(stack), opts=stack.on_gcp(depends_on=self._apis)
         )

@@ -3,9 +3,10 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis, google_keys
 from gpuyard.components import Component
 from gpuyard.contracts import CiAccess
+from gpuyard.gcp import apis as google_apis
+from gpuyard.gcp import kms
 from gpuyard.stack import Stack
 from gpuyard_ci_access.gcp_accounts import GoogleAccounts
 from gpuyard_ci_access.settings import DEPLOY, PREVIEW, STATE_HISTORY_DAYS, Settings
@@ -25,7 +26,7 @@ class GoogleState(Component):
         super().__init__(stack, name, opts)
         stack = self.stack
         apis = google_apis.enable(stack, "cloudkms", "storage")
-        self.key = key = google_keys.key(stack, "gcp-secrets", "secrets", ring="state", apis=apis)
+        self.key = key = kms.key(stack, "gcp-secrets", "secrets", ring="state", apis=apis)
         self.bucket = gcp.storage.Bucket(
             "gcp-state",
             name=access.state_bucket,

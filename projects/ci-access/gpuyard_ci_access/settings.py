@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import BeforeValidator, WithJsonSchema
 
 from gpuyard.contracts import LATER, CiAccess, Contract
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem
 from gpuyard.fields import Text, Word, matching
-from gpuyard.names import shortened
 from gpuyard.project import Context, ProjectSettings
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.names import shortened
 
 ISSUER = "token.actions.githubusercontent.com"
 PREVIEW, DEPLOY = "preview", "deploy"

@@ -1,5 +1,5 @@
 """Volumes, their snapshots, and the hosts that mount them."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

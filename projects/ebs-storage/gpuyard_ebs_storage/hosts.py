@@ -5,14 +5,13 @@ from collections.abc import Mapping
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam, mounts
+from gpuyard.aws.hosts import choices, launch, startup
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id
-from gpuyard.hosts import booting, choices, launching
-from gpuyard.mounts import on_aws
-from gpuyard.roles import ServiceRole
+from gpuyard.settings.units import GIB
 from gpuyard.stack import Stack
-from gpuyard.units import GIB
 from gpuyard_ebs_storage.settings import SCRIPTS, Host, Settings
 
 
@@ -37,7 +36,7 @@ class TrainingHost(Component):
             "host",
             name,
             "ec2",
-            [*booting.host_access(stack, artifacts, host.team), reading, *on_aws.access(stack, host.team, host.uses)],
+            [*startup.host_access(stack, artifacts, host.team), reading, *mounts.access(stack, host.team, host.uses)],
             team=host.team,
             acts_for_team=True,
         )
@@ -46,16 +45,16 @@ class TrainingHost(Component):
         block = host.reserved.block
         self.instance = aws.ec2.Instance(
             f"{name}-{block}" if block else name,
-            ami=launching.image_of(stack, name, host, machine, booting.image_source(machine)).id,
+            ami=launch.image_of(stack, name, host, machine, startup.image_source(machine)).id,
             instance_type=machine.name,
             availability_zone=stack.settings.zone_of(host),
             subnet_id=stack.upstream(AwsNetwork).subnet_ids(stack.settings.zone_of(host))[0],
             vpc_security_group_ids=[
-                launching.security_group(stack, name, host.team).id,
-                *on_aws.security_groups(stack, host.uses),
+                launch.security_group(stack, name, host.team).id,
+                *mounts.security_groups(stack, host.uses),
             ],
             iam_instance_profile=self.role.instance_profile().name,
-            metadata_options=launching.METADATA,
+            metadata_options=launch.METADATA,
             root_block_device={
                 "volume_type": "gp3",
                 "volume_size": host.disk // GIB,
@@ -105,7 +104,7 @@ def _orders(stack: Stack[Settings], name: str, host: Host, volumes: Mapping[str,
         name=path,
         type="String",
         insecure_value=pulumi.Output.concat(
-            *lines, on_aws.orders(stack, host.team, host.uses), f"idle {host.idle_limit or 0}"
+            *lines, mounts.orders(stack, host.team, host.uses), f"idle {host.idle_limit or 0}"
         ),
         tags=stack.tags(host.team),
         opts=stack.on_aws(),

@@ -1,7 +1,7 @@
 """Everything that the project declares."""
 
 from gpuyard.contracts import Id, Storage
-from gpuyard.names import singular
+from gpuyard.settings.names import singular
 from gpuyard.stack import Stack
 from gpuyard_ebs_storage.hosts import TrainingHost
 from gpuyard_ebs_storage.settings import Settings

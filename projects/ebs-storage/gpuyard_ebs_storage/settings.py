@@ -6,18 +6,19 @@ from typing import Annotated
 
 from pydantic import Field, PlainValidator, TypeAdapter
 
-from gpuyard import renaming
+from gpuyard.aws import mounts as on_aws
+from gpuyard.aws.hosts import choices
+from gpuyard.aws.hosts.reservations import ReservationId, Reserved
+from gpuyard.aws.hosts.startup import Booted
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Contract, FileSystems, Storage
-from gpuyard.costs import CostLine
-from gpuyard.environment import Environment
 from gpuyard.errors import Key, Problem, unknown
 from gpuyard.fields import Lower, Name, Word
-from gpuyard.hosts import choices
-from gpuyard.hosts.booting import Booted
-from gpuyard.hosts.reservations import ReservationId, Reserved
-from gpuyard.mounts import Mount, Use, checks, on_aws, uses_of
+from gpuyard.jobs.mounts import Mount, Use, checks, uses_of
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.units import HOUR, MINUTE, DurationOrNever
+from gpuyard.settings import renames
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.units import HOUR, MINUTE, DurationOrNever
 from gpuyard_ebs_storage.volume_settings import DEVICES, Volume
 
 MOST_MOUNTS = 20
@@ -108,8 +109,8 @@ class Settings(ProjectSettings):
     def problems(self, context: Context) -> Iterator[Problem]:
         for name, volume in self.volumes.items():
             yield from volume.problems(context, ("volumes", name))
-        yield from renaming.problems("volumes", {name: each.renamed_from for name, each in self.volumes.items()})
-        yield from renaming.adoption_problems("volumes", {name: each.existing for name, each in self.volumes.items()})
+        yield from renames.problems("volumes", {name: each.renamed_from for name, each in self.volumes.items()})
+        yield from renames.adoption_problems("volumes", {name: each.existing for name, each in self.volumes.items()})
         mounted_by: dict[str, str] = {}
         for name, host in self.hosts.items():
             yield from self._host_problems(context, ("hosts", name), host)

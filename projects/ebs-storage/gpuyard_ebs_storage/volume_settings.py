@@ -7,14 +7,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuyard.costs import CostLine, added, times
+from gpuyard.aws.hosts import choices
 from gpuyard.errors import Key, Problem
 from gpuyard.fields import Lower, Name, Positive, Section, Text, Word, matching
 from gpuyard.hardware import HOURS_A_MONTH
-from gpuyard.hosts import choices
 from gpuyard.limits import ebs
 from gpuyard.project import Context
-from gpuyard.units import DAY, GIB, HOUR, Duration, Size
+from gpuyard.settings.costs import CostLine, added, times
+from gpuyard.settings.units import DAY, GIB, HOUR, Duration, Size
 
 SNAPSHOT_HOURS = (1, 2, 3, 4, 6, 8, 12, 24)
 DEVICES = [f"/dev/xvd{first}{second}" for first in "bcd" for second in ascii_lowercase[:24]]

@@ -4,12 +4,12 @@ import pulumi
 import pulumi_aws as aws
 
 from gpuyard.aws.adoption import Existing
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts
 from gpuyard.limits import ebs
-from gpuyard.roles import ServiceRole
+from gpuyard.settings.units import GIB, HOUR
 from gpuyard.stack import Stack
-from gpuyard.units import GIB, HOUR
 from gpuyard_ebs_storage.settings import Settings
 from gpuyard_ebs_storage.volume_settings import Snapshots, Volume, VolumeType
 

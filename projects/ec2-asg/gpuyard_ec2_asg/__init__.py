@@ -1,5 +1,5 @@
 """Self-scaling fleets of training hosts."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

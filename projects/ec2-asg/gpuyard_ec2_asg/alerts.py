@@ -2,10 +2,10 @@
 
 import pulumi
 
-from gpuyard.alerts import alert_topic
+from gpuyard.aws.alerts import alert_topic
 from gpuyard.components import Component
 from gpuyard.stack import Stack
-from gpuyard_ec2_asg.scaling import undrained_alarm_name
+from gpuyard_ec2_asg.scaling_rules import undrained_alarm_name
 from gpuyard_ec2_asg.settings import Settings
 
 

@@ -3,14 +3,13 @@
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam, mounts
+from gpuyard.aws.hosts import choices, launch, startup
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id
-from gpuyard.hosts import booting, choices, launching
-from gpuyard.mounts import on_aws
-from gpuyard.roles import ServiceRole
 from gpuyard.stack import Stack
-from gpuyard_ec2_asg.scaling import METRIC_NAMESPACE, backlog_name, declare_backlog, declare_scaling, group_name
+from gpuyard_ec2_asg.scaling_rules import METRIC_NAMESPACE, backlog_name, declare_backlog, declare_scaling, group_name
 from gpuyard_ec2_asg.settings import SCRIPTS, Capacity, Fleet, ScaleOn, Settings
 
 WARM_UP_SECONDS = 300
@@ -33,7 +32,7 @@ class HostFleet(Component):
         stack = self.stack
         efa_cards = choices.efa_cards(choices.machines(stack, fleet.instance_types)) if fleet.zone else ()
         access = [
-            *booting.host_access(stack, stack.upstream(AwsArtifacts), fleet.team),
+            *startup.host_access(stack, stack.upstream(AwsArtifacts), fleet.team),
             *_own_access(stack, name, fleet),
         ]
         self.role = ServiceRole(stack, "fleet", name, "ec2", access, team=fleet.team, acts_for_team=True)
@@ -57,7 +56,7 @@ def _group(
         max_size=fleet.max_hosts,
         vpc_zone_identifiers=stack.upstream(AwsNetwork).subnet_ids(fleet.zone),
         # A reservation brings its own placement.
-        placement_group=launching.placement_group(stack, name, fleet.zone).name
+        placement_group=launch.placement_group(stack, name, fleet.zone).name
         if efa_cards and not fleet.reservation
         else None,
         # A reservation is for the template's one type.
@@ -100,19 +99,19 @@ def _template(
     stack: Stack[Settings], name: str, fleet: Fleet, role: ServiceRole, efa_cards: tuple[int, ...]
 ) -> aws.ec2.LaunchTemplate:
     artifacts, host = stack.upstream(AwsArtifacts), choices.machines(stack, fleet.instance_types)[0]
-    image = launching.image_of(stack, name, fleet, host, booting.image_source(host))
+    image = launch.image_of(stack, name, fleet, host, startup.image_source(host))
     variables = {"GPUYARD_FLEET": group_name(stack, name)}
     if fleet.scale_on is ScaleOn.BACKLOG:
         variables["BACKLOG_URL"] = (
             f"https://sqs.{stack.aws.region}.amazonaws.com/{stack.aws.account}/{backlog_name(stack, name)}"
         )
-    return launching.launch_template(
+    return launch.launch_template(
         stack,
         name,
         user_data=fleet.user_data(stack, name, SCRIPTS, variables),
         disk=fleet.disk,
-        group=launching.security_group(stack, name, fleet.team),
-        more_groups=on_aws.security_groups(stack, fleet.uses),
+        group=launch.security_group(stack, name, fleet.team),
+        more_groups=mounts.security_groups(stack, fleet.uses),
         efa_cards=efa_cards,
         key=artifacts.key_arn,
         team=fleet.team,
@@ -130,7 +129,7 @@ def _own_access(stack: Stack[Settings], name: str, fleet: Fleet) -> list[iam.Sta
     statements = [
         iam.allow(["autoscaling:SetInstanceProtection"], [group]),
         iam.allow(["cloudwatch:PutMetricData"], ["*"], {"StringEquals": {"cloudwatch:namespace": METRIC_NAMESPACE}}),
-        *on_aws.access(stack, fleet.team, fleet.uses),
+        *mounts.access(stack, fleet.team, fleet.uses),
     ]
     if fleet.scale_on is ScaleOn.BACKLOG:
         statements.append(iam.allow(QUEUE_WORK, [stack.aws.arn("sqs", backlog_name(stack, name))]))

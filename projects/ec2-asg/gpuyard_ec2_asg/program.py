@@ -1,7 +1,7 @@
 """Everything that the project declares."""
 
 from gpuyard.contracts import Fleets, Id
-from gpuyard.names import singular
+from gpuyard.settings.names import singular
 from gpuyard.stack import Stack
 from gpuyard_ec2_asg.alerts import FleetAlerts
 from gpuyard_ec2_asg.fleet import HostFleet

@@ -7,17 +7,17 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field
 
+from gpuyard.aws.hosts import choices
+from gpuyard.aws.hosts.reservations import ReservationId, Reserved
+from gpuyard.aws.hosts.startup import Booted
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Contract, FileSystems, Fleets
-from gpuyard.costs import CostLine, times
-from gpuyard.environment import Environment
 from gpuyard.errors import Key, Problem, suggestion
 from gpuyard.fields import Count, Distinct, Email, Lower, Name, Positive, Section, Text, Word, shown
-from gpuyard.hosts import choices
-from gpuyard.hosts.booting import Booted
-from gpuyard.hosts.reservations import ReservationId, Reserved
+from gpuyard.jobs.mounts import Mount, Use, checks, uses_of
 from gpuyard.limits import cron
-from gpuyard.mounts import Mount, Use, checks, uses_of
 from gpuyard.project import Context, ProjectSettings
+from gpuyard.settings.costs import CostLine, times
+from gpuyard.settings.environment import Environment
 
 SCRIPTS = [Path(__file__).with_name("agent.sh")]
 MOST_TYPES = 40

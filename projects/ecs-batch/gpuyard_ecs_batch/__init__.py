@@ -1,5 +1,5 @@
 """Batch pools, queues and jobs, and Fargate tasks."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

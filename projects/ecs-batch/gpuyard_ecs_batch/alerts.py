@@ -2,9 +2,9 @@
 
 import pulumi
 
-from gpuyard.alerts import Event, alert_topic
+from gpuyard.aws.alerts import Event, alert_topic
 from gpuyard.components import Component
-from gpuyard.runs import CANCEL_REASON
+from gpuyard.jobs.published import CANCEL_REASON
 from gpuyard.stack import Stack
 from gpuyard_ecs_batch.queues import queue_name
 from gpuyard_ecs_batch.settings import Settings

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from gpuyard import launching
 from gpuyard.contracts import AwsArtifacts
-from gpuyard.jobs import Mode
+from gpuyard.jobs import packaged_launcher
+from gpuyard.jobs.model import Mode
+from gpuyard.jobs.workloads import GATHERING_SECONDS
 from gpuyard.limits import batch, fargate
+from gpuyard.settings.units import GIB, MIB
 from gpuyard.stack import Stack
-from gpuyard.units import GIB, MIB
-from gpuyard.workloads import GATHERING_SECONDS
 from gpuyard_ecs_batch import volumes
-from gpuyard_ecs_batch.fitting import Fit
+from gpuyard_ecs_batch.job_fit import Fit
 from gpuyard_ecs_batch.job_settings import AwsContainer, Task
 from gpuyard_ecs_batch.settings import Settings
 from gpuyard_ecs_batch.teams import BatchTeam
@@ -24,7 +24,7 @@ def job_container(stack: Stack[Settings], name: str, fit: Fit, team: BatchTeam) 
     container: Document = _common(
         stack, name, job, team, _job_variables(fit) | _launcher_variables(stack, name, fit)
     ) | {
-        "command": [*launching.words_on_aws(), *job.command] if job.is_launched else job.command,
+        "command": [*packaged_launcher.words_on_aws(), *job.command] if job.is_launched else job.command,
         "enableExecuteCommand": True,
         "jobRoleArn": team.job.arn,
         "executionRoleArn": team.execution.arn,
@@ -88,9 +88,9 @@ def _launcher_variables(stack: Stack[Settings], name: str, fit: Fit) -> dict[str
         return {}
     places = stack.aws.region, str(artifacts.code_bucket), fit.job.checkpoint_uri(artifacts, name)
     seconds = batch.FARGATE_STOP_SECONDS if fit.on_fargate else batch.SPOT_NOTICE_SECONDS
-    usage = launching.endpoint("logs", stack.aws.region) + stack.names.path("usage", fit.job.team)
+    usage = packaged_launcher.endpoint("logs", stack.aws.region) + stack.names.path("usage", fit.job.team)
     own = {"GPUYARD_GPUS": str(fit.need.gpus), "GPUYARD_USAGE": usage}
-    return launching.variables_on_aws(*places, on_hosts=not fit.on_fargate, stop_seconds=seconds) | own
+    return packaged_launcher.variables_on_aws(*places, on_hosts=not fit.on_fargate, stop_seconds=seconds) | own
 
 
 def _on_fargate(fit: Fit) -> Document:
@@ -108,10 +108,10 @@ def _on_hosts(fit: Fit) -> Document:
     return {
         "linuxParameters": _without_empty({"sharedMemorySize": shared_mib, "devices": devices}),
         # With no path on the host, the volume is the job's alone and goes when the job does.
-        "volumes": [{"name": "scratch"}, {"name": "notices", "host": {"sourcePath": launching.HOST_NOTICES}}],
+        "volumes": [{"name": "scratch"}, {"name": "notices", "host": {"sourcePath": packaged_launcher.HOST_NOTICES}}],
         "mountPoints": [
-            {"sourceVolume": "scratch", "containerPath": launching.SCRATCH, "readOnly": False},
-            {"sourceVolume": "notices", "containerPath": launching.NOTICES, "readOnly": True},
+            {"sourceVolume": "scratch", "containerPath": packaged_launcher.SCRATCH, "readOnly": False},
+            {"sourceVolume": "notices", "containerPath": packaged_launcher.NOTICES, "readOnly": True},
         ],
         "ulimits": [{"name": "memlock", "softLimit": -1, "hardLimit": -1}] if fit.job.gpus or devices else None,
     }

@@ -6,18 +6,19 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import launching, runs
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id
-from gpuyard.jobs import Mode
-from gpuyard.launcher.common import RECLAIMED
+from gpuyard.jobs import packaged_launcher
+from gpuyard.jobs import published as runs
+from gpuyard.jobs.launcher.common import RECLAIMED
+from gpuyard.jobs.model import Mode
 from gpuyard.limits import batch, fargate
 from gpuyard.limits.batch import Need
-from gpuyard.names import shortened
+from gpuyard.settings.names import shortened
+from gpuyard.settings.units import GIB
 from gpuyard.stack import Stack
-from gpuyard.units import GIB
 from gpuyard_ecs_batch import containers, volumes
-from gpuyard_ecs_batch.fitting import Fit
+from gpuyard_ecs_batch.job_fit import Fit
 from gpuyard_ecs_batch.job_settings import AwsContainer, QueuedJob, Task
 from gpuyard_ecs_batch.queues import queue_name
 from gpuyard_ecs_batch.settings import Settings
@@ -71,7 +72,7 @@ class TrainingJob(Component):
             attempts=attempts,
             wait_seconds=job.wait_for_workers,
             queues=tuple(stack.settings.queues_for(stack, job)),
-            launcher_words=len(launching.words_on_aws()) * job.is_launched,
+            launcher_words=len(packaged_launcher.words_on_aws()) * job.is_launched,
             queue=queue_name(stack, job.queue),
             share_identifier=batch.share_identifier(job.team),
             pools=tuple(
@@ -147,8 +148,8 @@ def declare_launcher(stack: Stack[Settings]) -> aws.s3.BucketObjectv2 | None:
     return aws.s3.BucketObjectv2(
         "launcher",
         bucket=bucket,
-        key=launching.S3_KEY,
-        content=launching.program(),
+        key=packaged_launcher.S3_KEY,
+        content=packaged_launcher.program(),
         content_type="text/x-python",
         # S3 allows an object ten tags, and an environment may have more.
         tags={name: value for name, value in stack.tags().items() if name not in stack.environment.tags},

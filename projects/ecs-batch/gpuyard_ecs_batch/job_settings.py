@@ -6,23 +6,24 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuyard import iam, job_limits, launching
+from gpuyard.aws import iam
+from gpuyard.aws.iam import ECR_IMAGE
 from gpuyard.contracts import AwsArtifacts, AwsNetwork
 from gpuyard.errors import Key, Problem
 from gpuyard.fields import Name, Text, matching
-from gpuyard.iam import ECR_IMAGE
-from gpuyard.jobs import Container, Job, Mode, Variable
+from gpuyard.jobs import job_limits, packaged_launcher
+from gpuyard.jobs.model import Container, Job, Mode, Variable
+from gpuyard.jobs.mounts import CHECKPOINTS, Mount, MountPath, Storage, Use, checks, uses_of
 from gpuyard.limits import batch, fargate
 from gpuyard.limits.batch import Need
 from gpuyard.limits.file_systems import LUSTRE_ON_FARGATE
 from gpuyard.limits.registries import repository_problems
-from gpuyard.mounts import CHECKPOINTS, Mount, MountPath, Storage, Use, checks, uses_of
 from gpuyard.project import Context
-from gpuyard.units import GIB, MIB, Size
+from gpuyard.settings.units import GIB, MIB, Size
 
 PUBLIC_REGISTRIES = ("docker.io", "gcr.io", "ghcr.io", "nvcr.io", "public.ecr.aws", "quay.io")
 ROOM_FOR_A_SECRET = 100
-OWN_PATHS = (CHECKPOINTS, "/dev", "/gpuyard", launching.NOTICES, "/proc", launching.SCRATCH, "/sys")
+OWN_PATHS = (CHECKPOINTS, "/dev", "/gpuyard", packaged_launcher.NOTICES, "/proc", packaged_launcher.SCRATCH, "/sys")
 
 SecretSource = Annotated[
     Text,
@@ -165,7 +166,7 @@ class QueuedJob(AwsContainer, Job):
     @property
     def is_launched(self) -> bool:
         """Any other command may be arguments for the image's ENTRYPOINT, and is left as it is."""
-        wanted = launching.is_whole_command(self.command) if self.launcher is None else self.launcher
+        wanted = packaged_launcher.is_whole_command(self.command) if self.launcher is None else self.launcher
         return self.needs_launcher or (wanted and job_limits.leaves_room_for_the_launcher(self))
 
     @property

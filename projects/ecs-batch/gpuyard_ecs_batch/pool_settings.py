@@ -5,16 +5,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuyard import queue_access
-from gpuyard.costs import CostLine
+from gpuyard.aws import queue_access
+from gpuyard.aws.hosts import boot_scripts, choices
+from gpuyard.aws.hosts.reservations import ReservationId, Reserved
 from gpuyard.errors import Key, Problem, unknown
 from gpuyard.fields import Count, Distinct, Lower, Name, Positive, Section, Text, Word
 from gpuyard.hardware import Ec2Type
-from gpuyard.hosts import boot_scripts, choices
-from gpuyard.hosts.reservations import ReservationId, Reserved
 from gpuyard.limits import batch, ec2, fargate
 from gpuyard.project import Context
-from gpuyard.units import GIB, HOUR, Duration, Size
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.units import GIB, HOUR, Duration, Size
 
 
 class Capacity(Word):

@@ -5,14 +5,13 @@ from functools import cached_property
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam, mounts
+from gpuyard.aws.hosts import launch
+from gpuyard.aws.hosts.reservations import BLOCK_TAG
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import AwsNetwork
-from gpuyard.hosts import launching
-from gpuyard.hosts.reservations import BLOCK_TAG
 from gpuyard.limits import batch
-from gpuyard.mounts import on_aws
-from gpuyard.roles import ServiceRole
 from gpuyard.stack import Stack
 from gpuyard_ecs_batch.pool_settings import Capacity, Pool
 from gpuyard_ecs_batch.settings import Settings
@@ -33,7 +32,7 @@ class SharedByPools:
 
     def __init__(self, stack: Stack[Settings]) -> None:
         self._stack = stack
-        self.group = launching.security_group(stack, "jobs")
+        self.group = launch.security_group(stack, "jobs")
 
     @cached_property
     def profile(self) -> aws.iam.InstanceProfile:
@@ -63,7 +62,7 @@ class ComputePool(Component):
         super().__init__(stack, name, opts)
         stack, self._shared = self.stack, shared
         # Hosts of one group reach each other's ports.
-        self.group = launching.security_group(stack, f"pool-{name}") if pool.teams else shared.group
+        self.group = launch.security_group(stack, f"pool-{name}") if pool.teams else shared.group
         self.launch_template: aws.ec2.LaunchTemplate | None = None
         # With no service role of ours, Batch edits a pool in place. A prefix lets a true replacement come up under a
         # new name while queues still use the old one.
@@ -92,10 +91,10 @@ class ComputePool(Component):
         stack, spot = self.stack, pool.capacity is Capacity.SPOT
         host, efa_cards = pool.hosts(stack)[0], pool.efa_cards(stack)
         variant = "gpu/" if host.gpus else "arm64/" if host.architecture == "arm64" else ""
-        image = launching.image_of(stack, name, pool, host, f"{IMAGES}/{variant}recommended/image_id")
+        image = launch.image_of(stack, name, pool, host, f"{IMAGES}/{variant}recommended/image_id")
         lustres = stack.settings.lustres_on(stack, name)
-        more_groups = on_aws.security_groups(stack, lustres)
-        self.launch_template = template = launching.launch_template(
+        more_groups = mounts.security_groups(stack, lustres)
+        self.launch_template = template = launch.launch_template(
             stack,
             name,
             user_data=user_data(stack, pool, lustres),
@@ -118,7 +117,7 @@ class ComputePool(Component):
             subnets=stack.upstream(AwsNetwork).subnet_ids(pool.zone),
             # EC2 takes groups on the cards or on the host, never both.
             security_group_ids=None if efa_cards else [self.group.id, *more_groups],
-            placement_group=launching.placement_group(stack, name, pool.zone).name if clustered else None,
+            placement_group=launch.placement_group(stack, name, pool.zone).name if clustered else None,
             ec2_configurations=[
                 aws.batch.ComputeEnvironmentComputeResourcesEc2ConfigurationArgs(
                     image_type=batch.GPU_IMAGE if host.gpus else batch.CPU_IMAGE, image_id_override=image.id

@@ -1,7 +1,7 @@
 """Everything that the project declares."""
 
 from gpuyard.contracts import Batch, Id
-from gpuyard.names import singular
+from gpuyard.settings.names import singular
 from gpuyard.stack import Stack
 from gpuyard_ecs_batch.alerts import JobAlerts
 from gpuyard_ecs_batch.definitions import ContainerTask, TrainingJob, declare_launcher

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import queue_access
+from gpuyard.aws import queue_access
 from gpuyard.components import Component
 from gpuyard.contracts import Id
 from gpuyard.limits import batch
+from gpuyard.settings.units import DAY
 from gpuyard.stack import Stack
-from gpuyard.units import DAY
 from gpuyard_ecs_batch.pool_settings import Queue
 from gpuyard_ecs_batch.settings import Settings
 

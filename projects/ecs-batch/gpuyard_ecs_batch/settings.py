@@ -5,17 +5,17 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gpuyard.aws.hosts import boot_scripts
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Batch, Contract, FileSystems
-from gpuyard.costs import CostLine
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem, unknown
 from gpuyard.fields import Distinct, Name, Text, matching
-from gpuyard.hosts import boot_scripts
+from gpuyard.jobs.mounts import Use, checks
 from gpuyard.limits import batch
-from gpuyard.mounts import Use, checks
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.units import DAY, Duration
-from gpuyard_ecs_batch.fitting import Fit
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.units import DAY, Duration
+from gpuyard_ecs_batch.job_fit import Fit
 from gpuyard_ecs_batch.job_settings import QueuedJob, Task
 from gpuyard_ecs_batch.pool_settings import Pool, Queue
 from gpuyard_ecs_batch.user_data import user_data

@@ -5,14 +5,14 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam, launching
+from gpuyard.aws import iam, mounts
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts
-from gpuyard.launcher.reports import STREAM
-from gpuyard.mounts import on_aws
-from gpuyard.roles import ServiceRole
+from gpuyard.jobs import packaged_launcher
+from gpuyard.jobs.launcher.reports import STREAM
+from gpuyard.settings.units import DAY
 from gpuyard.stack import Stack
-from gpuyard.units import DAY
 from gpuyard_ecs_batch.job_settings import AwsContainer
 from gpuyard_ecs_batch.settings import Settings
 
@@ -41,12 +41,13 @@ class BatchTeam(Component):
         ]
         data = [
             *iam.team_data(stack.aws, stack.upstream(AwsArtifacts), team),
-            *on_aws.access(stack, team, [use for each in self._own for use in each.uses]),
+            *mounts.access(stack, team, [use for each in self._own for use in each.uses]),
         ]
         if code := stack.upstream(AwsArtifacts).code_bucket:
             data.append(
                 iam.allow(
-                    ["s3:GetObject"], [stack.aws.arn("s3", f"{code}/{key}") for key in (launching.S3_KEY, f"{team}/*")]
+                    ["s3:GetObject"],
+                    [stack.aws.arn("s3", f"{code}/{key}") for key in (packaged_launcher.S3_KEY, f"{team}/*")],
                 )
             )
         reports = stack.aws.arn("logs", f"log-group:{stack.names.path('usage', team)}:log-stream:{STREAM}")

@@ -5,9 +5,9 @@ import json
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam
 from gpuyard.components import Component
-from gpuyard.launcher.reports import STREAM
+from gpuyard.jobs.launcher.reports import STREAM
 from gpuyard.stack import Stack
 from gpuyard_ecs_batch.settings import Settings
 

@@ -6,10 +6,11 @@ from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
 from pathlib import Path
 
-from gpuyard.hosts import boot_scripts
-from gpuyard.mounts import Use, on_aws
-from gpuyard.names import DEFAULT_TEAM
+from gpuyard.aws import mounts
+from gpuyard.aws.hosts import boot_scripts
+from gpuyard.jobs.mounts import Use
 from gpuyard.project import Context
+from gpuyard.settings.names import DEFAULT_TEAM
 from gpuyard_ecs_batch.pool_settings import Pool
 
 HERE = Path(__file__).parent
@@ -30,9 +31,9 @@ def _scripts(context: Context, pool: Pool, lustres: Sequence[Use]) -> Iterator[t
         _read("tend-jobs.sh") + _read("drain-bad-gpus.sh") * any(host.gpus for host in pool.hosts(context)),
     )
     if lustres:
-        orders = on_aws.orders(context, DEFAULT_TEAM, lustres, at_their_paths=False)
+        orders = mounts.orders(context, DEFAULT_TEAM, lustres, at_their_paths=False)
         # The script reads its orders from standard input.
-        script = on_aws.SCRIPT.read_text(encoding="utf-8").replace("\n", f"\nexec <<'END'\n{orders}END\n", 1)
+        script = mounts.SCRIPT.read_text(encoding="utf-8").replace("\n", f"\nexec <<'END'\n{orders}END\n", 1)
         yield "mount", script
     if pool.boot_script:
         yield "boot", boot_scripts.text(context, pool.boot_script)

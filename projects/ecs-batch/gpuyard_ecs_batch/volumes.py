@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gpuyard.mounts import CHECKPOINTS, on_aws
+from gpuyard.aws import mounts
+from gpuyard.jobs.mounts import CHECKPOINTS
 from gpuyard.project import Context
 from gpuyard_ecs_batch.job_settings import AwsContainer
 
@@ -15,13 +16,13 @@ def volumes(context: Context, spec: AwsContainer) -> list[Document]:
         found = use.file_system(context)
         assert found is not None
         if found.kind == "efs":
-            authorization = {"accessPointId": on_aws.access_point(found, spec.team), "iam": "ENABLED"}
-            efs = {"fileSystemId": on_aws.efs_id(found), "transitEncryption": "ENABLED"}
+            authorization = {"accessPointId": mounts.access_point(found, spec.team), "iam": "ENABLED"}
+            efs = {"fileSystemId": mounts.efs_id(found), "transitEncryption": "ENABLED"}
             source: Document = {"efsVolumeConfiguration": efs | {"authorizationConfig": authorization}}
         else:
             # The checkpoints' folder is part of their address instead, as it has to be on EFS.
             folder = "" if use.path == CHECKPOINTS else use.mount.folder
-            source = {"host": {"sourcePath": f"{on_aws.HOST_FOLDER}/{found.first_name}/{folder}".rstrip("/")}}
+            source = {"host": {"sourcePath": f"{mounts.HOST_FOLDER}/{found.first_name}/{folder}".rstrip("/")}}
         declared.append({"name": f"mount-{index}", **source})
     return declared
 

@@ -1,5 +1,5 @@
 """Shared file systems."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

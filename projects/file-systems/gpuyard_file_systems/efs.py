@@ -3,11 +3,11 @@
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam
 from gpuyard.aws.adoption import Existing
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id, Subnet
 from gpuyard.limits.file_systems import NFS_PORT
-from gpuyard.names import group_prefix, shortened
+from gpuyard.settings.names import group_prefix, shortened
 from gpuyard_file_systems.base import Shared
 
 # Whoever a container runs as, EFS takes it for this user, so a team's jobs and hosts can all change each other's files.

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from gpuyard.aws.hosts import choices
 from gpuyard.contracts import FileSystem
-from gpuyard.costs import CostLine
 from gpuyard.errors import Key, Problem
 from gpuyard.fields import Distinct, Lower, Name, Positive, Section, Word, matching
-from gpuyard.hosts import choices
 from gpuyard.limits import file_systems as limits
-from gpuyard.outside_data import Location, Uri
 from gpuyard.project import Context
-from gpuyard.units import DAY, GIB, Duration, Size, show_size
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.external_data import Location, Uri
+from gpuyard.settings.units import DAY, GIB, Duration, Size, show_size
 
 EFS_BACKUP_DAYS = 35
 FILESTORE_TIER = "ZONAL"

@@ -3,10 +3,10 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis
 from gpuyard.contracts import GcpNetwork
+from gpuyard.gcp import apis
+from gpuyard.settings.units import DAY
 from gpuyard.stack import Stack
-from gpuyard.units import DAY
 from gpuyard_file_systems.base import Shared
 from gpuyard_file_systems.file_system_settings import FILESTORE_SHARE, FILESTORE_TIER
 from gpuyard_file_systems.settings import Settings
@@ -16,7 +16,7 @@ RESOURCE_TYPE = "file.googleapis.com/Instance"
 
 def enable_apis(stack: Stack[Settings]) -> pulumi.ResourceOptions:
     """Options that make a Filestore wait for them."""
-    return pulumi.ResourceOptions(depends_on=google_apis.enable(stack, "file", "backupdr"))
+    return pulumi.ResourceOptions(depends_on=apis.enable(stack, "file", "backupdr"))
 
 
 class SharedFilestore(Shared):

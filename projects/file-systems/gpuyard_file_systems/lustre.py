@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from gpuyard.aws.adoption import Existing
 from gpuyard.contracts import AwsArtifacts, AwsNetwork
 from gpuyard.limits.file_systems import LUSTRE_PORTS
-from gpuyard.names import group_prefix
+from gpuyard.settings.names import group_prefix
 from gpuyard_file_systems.base import Shared
 
 DEPLOYMENT = "PERSISTENT_2"

@@ -5,13 +5,13 @@ from typing import Self
 
 from pydantic import Field
 
-from gpuyard import renaming
 from gpuyard.contracts import LATER, AwsArtifacts, AwsNetwork, Contract, FileSystems, GcpNetwork
-from gpuyard.costs import CostLine
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem
 from gpuyard.fields import Name
 from gpuyard.project import Context, ProjectSettings
+from gpuyard.settings import renames
+from gpuyard.settings.costs import CostLine
+from gpuyard.settings.environment import Environment
 from gpuyard_file_systems.file_system_settings import Kind, SharedFileSystem
 
 SECTION = "fileSystems"
@@ -35,10 +35,8 @@ class Settings(ProjectSettings):
     def problems(self, context: Context) -> Iterator[Problem]:
         for name, each in self.file_systems.items():
             yield from each.problems(context, (SECTION, name))
-        yield from renaming.problems(SECTION, {name: each.renamed_from for name, each in self.file_systems.items()})
-        yield from renaming.adoption_problems(
-            SECTION, {name: each.existing for name, each in self.file_systems.items()}
-        )
+        yield from renames.problems(SECTION, {name: each.renamed_from for name, each in self.file_systems.items()})
+        yield from renames.adoption_problems(SECTION, {name: each.existing for name, each in self.file_systems.items()})
 
     def change_problems(self, before: Self) -> Iterator[Problem]:
         for name, each in self.file_systems.items():

@@ -1,5 +1,5 @@
 """A private GKE cluster, its node pools, and the Google identities of its nodes and teams."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

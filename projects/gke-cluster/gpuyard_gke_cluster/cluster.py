@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis
 from gpuyard.components import Component
 from gpuyard.contracts import GcpNetwork
+from gpuyard.gcp import apis
+from gpuyard.jobs.workloads import cluster_name, gke_context
 from gpuyard.stack import Stack
-from gpuyard.workloads import cluster_name, gke_context
 from gpuyard_gke_cluster.settings import Maintenance, Settings
 
 # The second serves image streaming.
@@ -27,7 +27,7 @@ class TrainingCluster(Component):
         stack = self.stack
         settings, ranges = stack.settings, stack.settings.authorized_networks
         group = settings.security_group_in(stack.environment)
-        services = google_apis.enable(stack, *SERVICES)
+        services = apis.enable(stack, *SERVICES)
         self.cluster = gcp.container.Cluster(
             name,
             name=cluster_name(stack.names),

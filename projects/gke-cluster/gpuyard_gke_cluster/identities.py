@@ -3,11 +3,11 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_data
 from gpuyard.components import Component
 from gpuyard.contracts import GcpArtifacts
+from gpuyard.gcp import bucket_grants
+from gpuyard.jobs.workloads import account_name, namespace_of
 from gpuyard.stack import Stack
-from gpuyard.workloads import account_name, namespace_of
 from gpuyard_gke_cluster.cluster import TrainingCluster
 from gpuyard_gke_cluster.logs import declare_team_logs
 from gpuyard_gke_cluster.settings import Settings, account_id, email_of
@@ -88,7 +88,7 @@ class TeamIdentity(Component):
                 opts=stack.on_gcp(depends_on=[self.account]),
             )
         for place, writable in stack.environment.all_teams[team].locations("gcp").items():
-            google_data.grant(stack, team, member, place, writable=writable, depends_on=[self.account])
+            bucket_grants.grant(stack, team, member, place, writable=writable, depends_on=[self.account])
         declare_team_logs(stack, team, [cluster.cluster])
         self.register_outputs({})
 

@@ -3,8 +3,8 @@
 import pulumi
 import pulumi_gcp as gcp
 
+from gpuyard.jobs.workloads import CONTAINER, cluster_name, namespace_of
 from gpuyard.stack import Stack
-from gpuyard.workloads import CONTAINER, cluster_name, namespace_of
 from gpuyard_gke_cluster.settings import ALL_LOGS, Settings, log_bucket_of
 
 KEPT_DAYS = 30

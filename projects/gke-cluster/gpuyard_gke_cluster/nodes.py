@@ -7,9 +7,9 @@ from pulumi_gcp import container
 
 from gpuyard.components import Component
 from gpuyard.limits import gke
-from gpuyard.names import shortened
+from gpuyard.settings.names import shortened
+from gpuyard.settings.units import GIB
 from gpuyard.stack import Stack
-from gpuyard.units import GIB
 from gpuyard_gke_cluster.cluster import TrainingCluster
 from gpuyard_gke_cluster.identities import NodeAccount
 from gpuyard_gke_cluster.pools import SYSTEM, Capacity, PoolPlan

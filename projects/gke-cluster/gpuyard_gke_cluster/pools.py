@@ -7,15 +7,15 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuyard.contracts import NodePool
-from gpuyard.costs import added, times
 from gpuyard.errors import Key, Problem, suggestion
 from gpuyard.fields import Count, Distinct, Lower, Positive, Section, Text, Whole, Word, matching
 from gpuyard.hardware import AttachableGpu, GceType
+from gpuyard.jobs.workloads import POOL
 from gpuyard.limits import gke, image_streaming
-from gpuyard.names import shortened
 from gpuyard.project import Context
-from gpuyard.units import GIB, Duration, Size
-from gpuyard.workloads import POOL
+from gpuyard.settings.costs import added, times
+from gpuyard.settings.names import shortened
+from gpuyard.settings.units import GIB, Duration, Size
 
 SYSTEM = "system"
 # An estimate of what GKE's own DaemonSets request on each node: networking, logs, metrics, storage and GPU plugins.

@@ -8,14 +8,14 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuyard.contracts import LATER, GcpArtifacts, GcpNetwork, GkeCluster, Id
-from gpuyard.costs import CostLine, times
-from gpuyard.environment import Environment
 from gpuyard.errors import Key, Problem
 from gpuyard.fields import Distinct, Lower, Name, Section, Text, Whole, Word, matching, shown
+from gpuyard.jobs.workloads import cluster_name, gke_context
 from gpuyard.limits import gke
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.units import GIB
-from gpuyard.workloads import cluster_name, gke_context
+from gpuyard.settings.costs import CostLine, times
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.units import GIB
 from gpuyard_gke_cluster.pools import SYSTEM, Capacity, Nodes, Pool, PoolPlan, SystemPool, pool_problems
 
 # GKE wants 48 hours in any 32 days, in which each weekday comes at least four times.

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from gpuyard import job_limits
 from gpuyard.contracts import NodePool
 from gpuyard.errors import Key, Problem, Refusal, suggestion, unknown
-from gpuyard.jobs import Mode
+from gpuyard.jobs import job_limits
+from gpuyard.jobs.model import Mode
+from gpuyard.jobs.mounts import checks
 from gpuyard.limits import image_streaming, nodes
 from gpuyard.limits.gke import SPOT_GRACE_SECONDS
-from gpuyard.mounts import checks
-from gpuyard.units import MIB, show_size
+from gpuyard.settings.units import MIB, show_size
 from gpuyard_k8s_jobs.plan import JobPlan
 from gpuyard_k8s_jobs.template import OWN_PATHS
 

@@ -3,8 +3,8 @@
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard import workloads
 from gpuyard.contracts import FileSystem
+from gpuyard.jobs import workloads
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.cluster import on_cluster
 from gpuyard_k8s_jobs.settings import Settings

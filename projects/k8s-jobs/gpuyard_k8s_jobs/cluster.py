@@ -6,8 +6,8 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
+from gpuyard.jobs.workloads import gke_context
 from gpuyard.stack import Stack
-from gpuyard.workloads import gke_context
 from gpuyard_k8s_jobs.settings import GKE, Settings
 
 

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from gpuyard import jobs
 from gpuyard.fields import Distinct, Many, Name, Section, Text, Word, matching, shown
+from gpuyard.jobs import model
+from gpuyard.jobs.mounts import Mount, MountPath, Storage, Use, uses_of
+from gpuyard.jobs.mounts.settings import ObjectName
 from gpuyard.limits import kubernetes
-from gpuyard.mounts import Mount, MountPath, Storage, Use, uses_of
-from gpuyard.mounts.settings import ObjectName
-from gpuyard.units import Duration
+from gpuyard.settings.units import Duration
 
 DIGEST_LENGTH = 8
 
@@ -51,7 +51,7 @@ class Toleration(Section):
     """The effect that the taint must have. By default any effect is tolerated."""
 
 
-class Job(jobs.Job):
+class Job(model.Job):
     start: bool = True
     """Whether deploying the job also starts one run of it. With `false`, it runs only when someone uses
     `yard job submit`."""
@@ -64,7 +64,7 @@ class Job(jobs.Job):
     files: Distinct[Text] = Field(default_factory=list)
     """Files or folders of this repo to copy into the container, as paths relative to this project's folder. They appear
     in `/files`, which becomes the working directory."""
-    secrets: dict[jobs.Variable, SecretKey] = Field(default_factory=dict)
+    secrets: dict[model.Variable, SecretKey] = Field(default_factory=dict)
     """Environment variables that are filled from Kubernetes Secrets in the team's namespace. Map each variable's name
     to `<secret>/<key>`, such as `HF_TOKEN: hub/token`."""
     image_pull_secrets: Distinct[ObjectName] = Field(default_factory=list)
@@ -95,7 +95,7 @@ class Job(jobs.Job):
 
     @property
     def is_launched(self) -> bool:
-        needs_it = self.mode is jobs.Mode.DISTRIBUTED or self.exits_zero_on_sigterm or bool(self.idle_timeout)
+        needs_it = self.mode is model.Mode.DISTRIBUTED or self.exits_zero_on_sigterm or bool(self.idle_timeout)
         return self.launcher or needs_it
 
     def digest(self, files: Mapping[str, bytes]) -> str:

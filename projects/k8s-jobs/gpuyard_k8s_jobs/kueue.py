@@ -9,12 +9,12 @@ import pulumi_kubernetes as k8s
 
 from gpuyard.components import Component
 from gpuyard.contracts import NodePool
+from gpuyard.jobs.workloads import namespace_of
 from gpuyard.limits import gke
 from gpuyard.limits.kubernetes import count_quantity, cpu_quantity, memory_quantity
-from gpuyard.names import shortened
+from gpuyard.settings.names import shortened
+from gpuyard.settings.units import MIB
 from gpuyard.stack import Stack
-from gpuyard.units import MIB
-from gpuyard.workloads import namespace_of
 from gpuyard_k8s_jobs.cluster import on_cluster
 from gpuyard_k8s_jobs.plan import TEAM_QUEUE
 from gpuyard_k8s_jobs.quotas import WHOLE_CLUSTER, Quota, most_gpus, own_quotas

@@ -1,12 +1,12 @@
-"""What holds a job to the one pod that it may make: the mark that `gpuyard.launcher.marks` leaves on a bad node."""
+"""Holds a job to the one pod that it may make: the mark that its launcher leaves on a bad node."""
 
 import json
 
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard import workloads
-from gpuyard.launcher.marks import MARK_LIMITS, MARK_SECONDS, SAFE_TO_EVICT
+from gpuyard.jobs import workloads
+from gpuyard.jobs.launcher.marks import MARK_LIMITS, MARK_SECONDS, SAFE_TO_EVICT
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.cluster import on_cluster
 from gpuyard_k8s_jobs.settings import Settings

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpuyard import job_files
 from gpuyard.contracts import KubernetesCluster, NodePool
+from gpuyard.jobs import job_files
+from gpuyard.jobs.mounts import Storage
+from gpuyard.jobs.published import HostShape, Runnable
+from gpuyard.jobs.workloads import CHECKPOINTS
 from gpuyard.limits import kubernetes as limits
-from gpuyard.mounts import Storage
-from gpuyard.names import shortened
 from gpuyard.project import Context
-from gpuyard.runs import HostShape, Runnable
-from gpuyard.units import MIB
-from gpuyard.workloads import CHECKPOINTS
+from gpuyard.settings.names import shortened
+from gpuyard.settings.units import MIB
 from gpuyard_k8s_jobs.job import DIGEST_LENGTH, Job
 
 # What a node has left is an estimate, and a pod that asks for a little more waits for ever. Defaults stay below it.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuyard.errors import Problem
-from gpuyard.jobs import Mode
+from gpuyard.jobs.model import Mode
 from gpuyard_k8s_jobs.plan import JobPlan
 from gpuyard_k8s_jobs.quotas import most_gpus
 

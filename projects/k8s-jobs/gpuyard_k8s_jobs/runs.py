@@ -5,9 +5,9 @@ import base64
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard import workloads
 from gpuyard.components import Component
-from gpuyard.job_files import key_of
+from gpuyard.jobs import workloads
+from gpuyard.jobs.job_files import key_of
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.cluster import on_cluster
 from gpuyard_k8s_jobs.plan import JobPlan

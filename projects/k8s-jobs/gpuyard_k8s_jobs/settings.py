@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from gpuyard.contracts import Contract, FileSystems, GcpArtifacts, Jobs, KubernetesCluster
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem
 from gpuyard.fields import Name, Text
+from gpuyard.jobs.workloads import namespace_of
 from gpuyard.limits.kubernetes import CONFIG_MAP_BYTES
 from gpuyard.limits.registries import repository_problems
-from gpuyard.names import DEFAULT_TEAM, singular
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.workloads import namespace_of
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.names import DEFAULT_TEAM, singular
 from gpuyard_k8s_jobs.checks import job_problems, network_warnings, sharing_problems, starvation_warnings
 from gpuyard_k8s_jobs.job import Job
 from gpuyard_k8s_jobs.plan import JobPlan

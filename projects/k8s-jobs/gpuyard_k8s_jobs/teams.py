@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard import launching, runs, workloads
 from gpuyard.components import Component
-from gpuyard.environment import Team
+from gpuyard.jobs import packaged_launcher, workloads
+from gpuyard.jobs import published as runs
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.kubernetes import count_quantity
-from gpuyard.names import shortened
+from gpuyard.settings.environment import Team
+from gpuyard.settings.names import shortened
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.claims import declare_claim
 from gpuyard_k8s_jobs.cluster import on_cluster
@@ -83,7 +84,7 @@ class TeamSpace(Component):
         identity = cluster.service_account_annotations.get(name, {}) if cluster else {}
         if annotations := identity | team.service_account_annotations:
             account["annotations"] = annotations
-        launcher = {workloads.LAUNCHER_FILE: launching.program()}
+        launcher = {workloads.LAUNCHER_FILE: packaged_launcher.program()}
         self.ready: list[pulumi.Resource] = [
             *classes,
             k8s.core.v1.ServiceAccount(name, metadata=account, automount_service_account_token=False, opts=options),

@@ -1,14 +1,14 @@
-"""What all runs of a job share. `gpuyard.workloads` adds each run's name, size and rules for failure."""
+"""What all runs of a job share. `gpuyard.jobs.workloads` adds each run's name, size and rules for failure."""
 
-from gpuyard import workloads
 from gpuyard.contracts import FileSystem, FileSystems
-from gpuyard.job_files import key_of
+from gpuyard.jobs import workloads
+from gpuyard.jobs.job_files import key_of
+from gpuyard.jobs.mounts import Mount, Storage
+from gpuyard.jobs.published import KubernetesJob
+from gpuyard.jobs.workloads import CHECKPOINTS, Manifest, literal
 from gpuyard.limits import gke
 from gpuyard.limits.kubernetes import BUCKET_SIDECAR, memory_quantity
-from gpuyard.mounts import Mount, Storage
-from gpuyard.names import Names, shortened
-from gpuyard.runs import KubernetesJob
-from gpuyard.workloads import CHECKPOINTS, Manifest, literal
+from gpuyard.settings.names import Names, shortened
 from gpuyard_k8s_jobs.plan import JobPlan
 
 FILES, SHARED_MEMORY = "/files", "/dev/shm"

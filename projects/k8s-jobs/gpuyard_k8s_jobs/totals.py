@@ -7,10 +7,10 @@ each GPU pool has a class of the default priority, and each team has a quota for
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard import workloads
 from gpuyard.contracts import NodePool
+from gpuyard.jobs import workloads
 from gpuyard.limits.gke import GPU_RESOURCE
-from gpuyard.names import shortened
+from gpuyard.settings.names import shortened
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.cluster import on_cluster
 from gpuyard_k8s_jobs.settings import Settings

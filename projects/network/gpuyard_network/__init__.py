@@ -1,5 +1,5 @@
 """The AWS VPC and the GCP network."""
 
-from gpuyard import lazy_sdks
+from gpuyard.runtime import lazy_sdks
 
 lazy_sdks.install()

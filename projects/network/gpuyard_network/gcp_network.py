@@ -3,8 +3,8 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard import google_apis
 from gpuyard.components import Component
+from gpuyard.gcp import apis
 from gpuyard.stack import Stack
 from gpuyard_network.settings import POD_RANGE, SERVICE_RANGE, Settings
 
@@ -24,7 +24,7 @@ class GoogleNetwork(Component):
             name=cloud_name,
             auto_create_subnetworks=False,
             mtu=MTU,
-            opts=stack.on_gcp(depends_on=google_apis.enable(stack, "compute")),
+            opts=stack.on_gcp(depends_on=apis.enable(stack, "compute")),
         )
         self.subnetwork = gcp.compute.Subnetwork(
             "nodes",

@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from gpuyard.contracts import LATER, AwsNetwork, Contract, GcpNetwork, Id, Subnet
-from gpuyard.costs import CostLine, times
-from gpuyard.environment import Environment
 from gpuyard.errors import Key, Problem
 from gpuyard.fields import Distinct, Lower, Section, Text, Word, matching
 from gpuyard.project import Context, ProjectSettings
+from gpuyard.settings.costs import CostLine, times
+from gpuyard.settings.environment import Environment
 
 ZONE_LETTERS = "abcdefg"
 """A zone's letter picks its eighth of the VPC, so adding a zone moves no other. The last eighth is public."""

@@ -3,10 +3,10 @@
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard import iam
+from gpuyard.aws import iam
+from gpuyard.aws.roles import ServiceRole
 from gpuyard.components import Component
 from gpuyard.contracts import Id
-from gpuyard.roles import ServiceRole
 from gpuyard.stack import Stack
 from gpuyard_network.settings import Settings
 

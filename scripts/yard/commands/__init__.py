@@ -1,4 +1,7 @@
-"""One module a command. Each has an `app`, and imports what is slow only when it runs."""
+"""One module a command, beside the `options` and `completion` that they share.
+
+Each command has an `app`, and imports what is slow only when it runs.
+"""
 
 BY_AUDIENCE = {
     "For researchers": ("job", "usage", "hardware"),

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from yard import completion
-from yard.options import Env
+from yard.commands import completion
+from yard.commands.options import Env
 
 app = typer.Typer()
 
@@ -23,9 +23,10 @@ def add(
 ) -> None:
     """Let more of gpuyard's projects take part in an environment, with no pools, jobs or hosts yet."""
     from gpuyard.errors import Refusal
-    from yard.checking import check
     from yard.repo import Repo
-    from yard.starting import adding, advice
+    from yard.repo import add as adding
+    from yard.repo.check import check
+    from yard.repo.scaffold import advice
 
     if context and "k8s-jobs" not in projects:
         raise typer.BadParameter("only k8s-jobs takes it.", param_hint="--context")

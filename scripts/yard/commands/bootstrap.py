@@ -1,6 +1,6 @@
 import typer
 
-from yard.options import AsJson, Env, Sandbox, Verbose, Yes
+from yard.commands.options import AsJson, Env, Sandbox, Verbose, Yes
 
 app = typer.Typer()
 
@@ -10,13 +10,13 @@ def bootstrap(
     env: Env, yes: Yes = False, sandbox: Sandbox = False, as_json: AsJson = False, verbose: Verbose = False
 ) -> None:
     """Deploy ci-access, and move its state into the bucket that it makes. Run it again after any interruption."""
-    from gpuyard import layout
-    from yard.bootstrapping import moving
-    from yard.printing import print_json
+    from gpuyard.settings import layout
+    from yard.deploy.bootstrap import state_transfer
+    from yard.deploy.report import terminal
+    from yard.output.console import print_json
     from yard.repo import Repo
-    from yard.report import terminal
 
-    outcome = moving.bootstrap(Repo.find(), env, sandbox=sandbox, yes=yes, verbose=verbose)
+    outcome = state_transfer.bootstrap(Repo.find(), env, sandbox=sandbox, yes=yes, verbose=verbose)
     report, access = outcome.report, outcome.access
     if as_json:
         places = {"backend": access and access.backend, "secretsProvider": access and access.secrets_provider}

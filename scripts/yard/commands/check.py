@@ -1,8 +1,8 @@
 import typer
 
 from gpuyard.errors import InvalidSettings, Problem
-from yard.options import AnyEnv, AsJson
-from yard.printing import counted, print_json, problem_as_json
+from yard.commands.options import AnyEnv, AsJson
+from yard.output.console import counted, print_json, problem_as_json
 
 app = typer.Typer()
 
@@ -13,9 +13,10 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate settings, across projects, environments and personal stacks. Starts no engine and calls no cloud."""
-    from yard import checking, edits, stacks_found
-    from yard.repo import Repo
-    from yard.starting.notices import upgrade_notices
+    from yard.repo import Repo, edits
+    from yard.repo import check as checking
+    from yard.repo import stacks as stacks_found
+    from yard.repo.scaffold.notices import upgrade_notices
 
     repo = Repo.find()
     stacks = stacks_found.of(repo)

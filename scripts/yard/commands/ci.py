@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard.errors import Refusal
-from yard import completion
-from yard.options import Env
+from yard.commands import completion
+from yard.commands.options import Env
 
 if TYPE_CHECKING:
-    from yard.github.workflows import Workflow
+    from yard.deploy.github.workflows import Workflow
 
 app = typer.Typer(help="Run the steps of the GitHub workflows.")
 
@@ -18,7 +18,7 @@ Approvals = Annotated[str, typer.Option("--approve", metavar="'PROJECT/NAME ...'
 
 
 def _workflow() -> "Workflow":
-    from yard.github.workflows import Workflow
+    from yard.deploy.github.workflows import Workflow
     from yard.repo import Repo
 
     return Workflow(Repo.find(), dict(os.environ))

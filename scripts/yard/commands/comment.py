@@ -16,7 +16,7 @@ def comment(
     pull_request: Annotated[int | None, typer.Option(metavar="NUMBER", min=1, help="Default: the workflow's.")] = None,
 ) -> None:
     """Keep one comment on a pull request up to date with reports. Needs GITHUB_TOKEN."""
-    from yard.github import comments
+    from yard.deploy.github import comments
 
     try:
         texts = [report.read_text(encoding="utf-8-sig", errors="replace") for report in reports]

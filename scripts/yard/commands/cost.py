@@ -1,7 +1,7 @@
 import typer
 
-from yard.options import AsJson, Env
-from yard.printing import counted, dollars, print_json, print_table
+from yard.commands.options import AsJson, Env
+from yard.output.console import counted, dollars, print_json, print_table
 
 app = typer.Typer()
 
@@ -10,10 +10,9 @@ app = typer.Typer()
 def cost(env: Env, as_json: AsJson = False) -> None:
     """Show what an environment costs an hour when idle, and with every pool full."""
     from gpuyard.errors import InvalidSettings
-    from yard import checking
-    from yard.repo import Repo
+    from yard.repo import Repo, check
 
-    checked = checking.check(Repo.find(), env)
+    checked = check.check(Repo.find(), env)
     # Being over budget is a reason to look here, not to be turned away.
     if errors := [error for error in checked.errors if error.key[:1] != ("budget",)]:
         raise InvalidSettings(errors)

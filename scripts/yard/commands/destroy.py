@@ -1,6 +1,6 @@
 import typer
 
-from yard.options import AsJson, Env, Projects, Sandbox, Verbose, Yes
+from yard.commands.options import AsJson, Env, Projects, Sandbox, Verbose, Yes
 
 app = typer.Typer()
 
@@ -15,19 +15,20 @@ def destroy(
     verbose: Verbose = False,
 ) -> None:
     """Destroy stacks, dependents first. Lists what would be lost, and refuses if anything would stop it halfway."""
-    from yard import checking, confirming, destroying
-    from yard.engine.stacks import Engine
-    from yard.printing import remark
-    from yard.repo import Repo
-    from yard.report import terminal
-    from yard.report.model import Report
-    from yard.report.showing import conclude
-    from yard.target import Target
+    from yard.clouds.target import Target
+    from yard.deploy import destroy as destroying
+    from yard.deploy.engine.stacks import Engine
+    from yard.deploy.report import terminal
+    from yard.deploy.report.display import conclude
+    from yard.deploy.report.model import Report
+    from yard.output import confirmation
+    from yard.output.console import remark
+    from yard.repo import Repo, check
 
     repo = Repo.find()
     with Engine.on(target := Target.of(repo, env, sandbox=sandbox)) as engine:
         with engine.working():
-            dependents = destroying.choose(engine, checking.check(repo, env), projects)
+            dependents = destroying.choose(engine, check.check(repo, env), projects)
             planned = destroying.preview(engine, dependents)
         plan = Report("preview", env, list(planned.values()), simulated=target.simulated, destroys=True)
         if not plan.ok:
@@ -36,7 +37,7 @@ def destroy(
         if dependents and (not yes or any(stack.notes for stack in plan.stacks)):
             remark(terminal.render(plan, unfold=verbose))
         if dependents and not yes:
-            confirming.confirm(f"Destroy {', '.join(dependents)} of {target.stack}, with the data in them?")
+            confirmation.confirm(f"Destroy {', '.join(dependents)} of {target.stack}, with the data in them?")
         with engine.working():
             results = destroying.destroy(engine, dependents)
     for stack in plan.stacks:

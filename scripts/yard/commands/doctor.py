@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 import typer
 
-from yard.options import AnyEnv, AsJson, Sandbox
-from yard.printing import counted, print_json
+from yard.commands.options import AnyEnv, AsJson, Sandbox
+from yard.output.console import counted, print_json
 
 app = typer.Typer()
 
@@ -15,9 +15,9 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Say what would stop a first deploy: tools, credentials, placeholders, adopted resources, quotas and zones."""
-    from gpuyard import layout
-    from yard.doctor.examination import examine
-    from yard.doctor.findings import Status
+    from gpuyard.settings import layout
+    from yard.deploy.doctor.examination import examine
+    from yard.deploy.doctor.findings import Status
     from yard.repo import Repo
 
     repo = Repo.find()

@@ -1,7 +1,7 @@
 import typer
 
-from yard.options import AsJson, Env, Projects, Sandbox
-from yard.printing import counted, print_json
+from yard.commands.options import AsJson, Env, Projects, Sandbox
+from yard.output.console import counted, print_json
 
 app = typer.Typer()
 
@@ -11,17 +11,17 @@ DRIFT_FOUND = 3
 @app.command()
 def drift(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_json: AsJson = False) -> None:
     """Report what was changed behind Pulumi's back. Changes nothing, and exits with 3 if it finds any."""
-    from yard import attachments, checking, leftovers, previewing, selection
-    from yard.engine.results import StackResult, Status
-    from yard.engine.schedule import run_in_order
-    from yard.engine.stacks import Engine
-    from yard.repo import Repo
-    from yard.report import terminal, values
-    from yard.report.model import step_as_json
-    from yard.target import Target
+    from yard.clouds.target import Target
+    from yard.deploy import attachments, leftovers, preview, selection
+    from yard.deploy.engine.results import StackResult, Status
+    from yard.deploy.engine.schedule import run_in_order
+    from yard.deploy.engine.stacks import Engine
+    from yard.deploy.report import terminal, values
+    from yard.deploy.report.model import step_as_json
+    from yard.repo import Repo, check
 
     repo = Repo.find()
-    checked = checking.sound(repo, env)
+    checked = check.sound(repo, env)
     names = selection.named(repo, checked, projects)
 
     def look(name: str, _: object) -> StackResult:
@@ -31,7 +31,7 @@ def drift(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_json
 
     with Engine.on(target := Target.of(repo, env, sandbox=sandbox)) as engine, engine.working():
         deployed = dict.fromkeys(filter(engine.is_deployed, names), ())
-        results = run_in_order(deployed, look, previewing.most_at_once())
+        results = run_in_order(deployed, look, preview.most_at_once())
         notes = list(leftovers.notes(engine, checked))
     failed = [name for name, result in results.items() if result.status is not Status.OK]
     drifted = [name for name, result in results.items() if result.drifted]

@@ -1,7 +1,7 @@
 import typer
 
-from yard.options import AsJson
-from yard.printing import print_json, print_table
+from yard.commands.options import AsJson
+from yard.output.console import print_json, print_table
 
 app = typer.Typer()
 
@@ -9,8 +9,8 @@ app = typer.Typer()
 @app.command()
 def graph(as_json: AsJson = False) -> None:
     """Show which projects read which, in the order that they deploy in."""
-    from yard.checking import CheckedProject, in_order
     from yard.repo import Repo
+    from yard.repo.check import CheckedProject, in_order
 
     repo = Repo.find()
     found = {}

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard.errors import Refusal, nearest
-from yard import completion
-from yard.options import AsJson
-from yard.printing import print_json, print_table
+from yard.commands import completion
+from yard.commands.options import AsJson
+from yard.output.console import print_json, print_table
 
 if TYPE_CHECKING:
     from gpuyard.hardware import Catalogue
-    from yard.hardware import Entry
+    from yard.output.hardware import Entry
 
 app = typer.Typer()
 
@@ -42,7 +42,7 @@ def hardware(
     from pydantic.alias_generators import to_camel
 
     from gpuyard.hardware.tables import dates
-    from yard import hardware as search
+    from yard.output import hardware as search
 
     catalogue, regions = _setting(env, region)
     wanted = " ".join(words or ()).lower().split() or ["gpu"]
@@ -71,9 +71,9 @@ def hardware(
 
 
 def _setting(env: str | None, region: str | None) -> tuple["Catalogue", dict[str, str]]:
-    from gpuyard import layout
     from gpuyard.hardware import Catalogue
-    from yard.hardware import DEFAULT_REGIONS
+    from gpuyard.settings import layout
+    from yard.output.hardware import DEFAULT_REGIONS
     from yard.repo import Repo
 
     try:

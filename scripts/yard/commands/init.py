@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from yard import completion
+from yard.commands import completion
 
 app = typer.Typer()
 
@@ -53,9 +53,9 @@ def init(
 ) -> None:
     """Write a new repo. With no options it is the whole example, and with any it has one environment of your own."""
     from gpuyard.contracts import CiAccess
-    from yard.starting import advice
-    from yard.starting.tailoring import EXAMPLE, Choices, context_for
-    from yard.starting.writing import write_repo
+    from yard.repo.init import write_repo
+    from yard.repo.scaffold import advice
+    from yard.repo.scaffold.example_settings import EXAMPLE, Choices, context_for
 
     named = {"aws": aws_account or aws_region, "gcp": gcp_project or gcp_region}
     clouds = frozenset(_words(cloud) or [name for name in CLOUDS if named[name]] or CLOUDS)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.units import MINUTE, parse_duration
-from yard import completion
-from yard.options import AsJson, Env, Sandbox, Yes
-from yard.printing import counted, print_json, print_table, remark
+from gpuyard.settings.units import MINUTE, parse_duration
+from yard.commands import completion
+from yard.commands.options import AsJson, Env, Sandbox, Yes
+from yard.output.console import counted, print_json, print_table, remark
 
 if TYPE_CHECKING:
     from yard.jobs.places import Places
@@ -76,7 +76,7 @@ def submit(
 ) -> None:
     """Start a run of a declared job."""
     from yard.jobs.overrides import Overrides
-    from yard.jobs.submitting import Submission
+    from yard.jobs.submit import Submission
 
     size = workers, gpus, cpus, memory, timeout
     overrides = Overrides(command or (), variables or (), sweep or (), *size, image, queue, code, requirements)
@@ -131,7 +131,7 @@ def rehearse(
     if after and after >= limit:
         raise typer.BadParameter("It leaves no time for a second attempt. Raise --time-limit.", param_hint="--after")
     from yard.jobs.overrides import Overrides
-    from yard.rehearsing import rehearsal, report
+    from yard.jobs.rehearse import rehearsal, report
 
     overrides = Overrides(command or (), variables or (), code=code)
     found = rehearsal.rehearse(env, name, overrides, on=on, after=after, grace=grace, limit=limit, verbose=verbose)
@@ -156,7 +156,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, the newest first."""
-    from yard.jobs import showing
+    from yard.jobs import display
 
     places = _places(env, on, sandbox)
     if team and team not in (teams := places.deployment.environment.all_teams):
@@ -173,7 +173,7 @@ def list_runs(
             up = f"`yard up {env}{' --sandbox' * sandbox}`"
             remark(f"Found no deployed job that you can submit. Jobs in the settings are listed after {up}.")
         else:
-            rows = [(each.name, each.team, at, each.mode, showing.size_of(each)) for at, each in jobs]
+            rows = [(each.name, each.team, at, each.mode, display.size_of(each)) for at, each in jobs]
             print_table(("JOB", "TEAM", "ON", "MODE", "SIZE"), sorted(rows))
         return
     runs = places.runs()
@@ -182,9 +182,9 @@ def list_runs(
     runs = [run for run in runs if job in (None, run.job) and team in (None, run.team)]
     runs = places.detailed([run for run in runs if not (active and run.state.is_over)])
     if as_json:
-        print_json({"runs": list(map(showing.as_json, runs)), "unreachable": places.unreachable}, sandbox=sandbox)
+        print_json({"runs": list(map(display.as_json, runs)), "unreachable": places.unreachable}, sandbox=sandbox)
     elif runs:
-        showing.print_runs(runs)
+        display.print_runs(runs)
     else:
         remark(f"No runs. `yard job list {env} --declared{' --sandbox' * sandbox}` shows what can be submitted.")
 
@@ -192,15 +192,15 @@ def list_runs(
 @app.command()
 def status(env: Env, run: RunName, on: On = None, sandbox: Sandbox = False, as_json: AsJson = False) -> None:
     """Show the state of a run or of a grid's runs, what was submitted, and where the results are."""
-    from yard.jobs import showing
+    from yard.jobs import display
 
     places = _places(env, on, sandbox)
     runs = [places.backend_of(each).refresh(each) for each in places.named(run)]
     if as_json:
-        print_json({"runs": list(map(showing.as_json, runs))}, sandbox=sandbox)
+        print_json({"runs": list(map(display.as_json, runs))}, sandbox=sandbox)
     else:
-        showing.print_runs(runs)
-        showing.print_records(runs)
+        display.print_runs(runs)
+        display.print_records(runs)
 
 
 @app.command()
@@ -216,7 +216,7 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Copy a run's results: what it left in CHECKPOINT_DIR."""
-    from yard.jobs import fetching
+    from yard.jobs import fetch as fetching
 
     fetched = fetching.fetch_all(_places(env, on, sandbox), run, folder, overwrite=overwrite)
     ok = not any(each.skipped for each in fetched)
@@ -241,7 +241,7 @@ def logs(
     as_json: AsJson = False,
 ) -> None:
     """Print a run's output."""
-    from yard.jobs import showing
+    from yard.jobs import display
 
     places = _places(env, on, sandbox)
     found = places.one(run, worker)
@@ -249,9 +249,9 @@ def logs(
         remark(f"{found.id} is waiting. `yard job why {env} {found.id}` says for what.")
     lines = places.backend_of(found).logs(found, worker=worker, follow=follow)
     if as_json:
-        print_json({"id": found.id, "lines": list(map(showing.as_json, lines))}, sandbox=sandbox)
+        print_json({"id": found.id, "lines": list(map(display.as_json, lines))}, sandbox=sandbox)
     else:
-        showing.print_lines(found, lines, sys.stdout, labelled=worker is None)
+        display.print_lines(found, lines, sys.stdout, labelled=worker is None)
 
 
 @app.command()
@@ -304,12 +304,12 @@ def cancel(
 @app.command()
 def why(env: Env, run: RunName, on: On = None, sandbox: Sandbox = False, as_json: AsJson = False) -> None:
     """Explain why a run waits or has failed, and what to do about it."""
-    from yard.jobs import showing
+    from yard.jobs import display
 
     places = _places(env, on, sandbox)
     found = [(each, places.backend_of(each).why(each)) for each in places.named(run)]
     if as_json:
-        runs = [showing.as_json(each) | showing.as_json(reason) for each, reason in found]
+        runs = [display.as_json(each) | display.as_json(reason) for each, reason in found]
         print_json({"runs": runs}, sandbox=sandbox)
     else:
-        print("\n".join(showing.explained(each, reason) for each, reason in found))
+        print("\n".join(display.explained(each, reason) for each, reason in found))

@@ -5,8 +5,8 @@ from typing import Any
 
 import typer
 
-from yard.options import AsJson, Env, Projects, Sandbox
-from yard.printing import print_json
+from yard.commands.options import AsJson, Env, Projects, Sandbox
+from yard.output.console import print_json
 
 app = typer.Typer()
 
@@ -19,13 +19,13 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
     """Show what each deployed stack exports. Secrets are masked, and long values are folded unless you add --json."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from yard import checking, selection
-    from yard.engine.stacks import Engine
-    from yard.repo import Repo
-    from yard.target import Target
+    from yard.clouds.target import Target
+    from yard.deploy import selection
+    from yard.deploy.engine.stacks import Engine
+    from yard.repo import Repo, check
 
     repo = Repo.find()
-    checked = checking.check(repo, env)
+    checked = check.check(repo, env)
     names = selection.named(repo, checked, projects or list(checked.projects))
     with Engine.on(target := Target.of(repo, env, sandbox=sandbox)) as engine, ThreadPoolExecutor() as threads:
         deployed = list(filter(engine.is_deployed, names))
@@ -41,8 +41,8 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
 
 def table(project: str, outputs: dict[str, Any]) -> str:
     """A row for each value within the outputs. A long value goes on in the lines below, and a name is never cut."""
-    from yard.engine.results import RECORDS
-    from yard.report.terminal import printable
+    from yard.deploy.engine.results import RECORDS
+    from yard.deploy.report.terminal import printable
 
     rows = [row for name, value in outputs.items() if name not in RECORDS for row in _leaves(name, value)]
     width = min(WIDEST_NAME, max((len(name) for name, _ in rows), default=0))

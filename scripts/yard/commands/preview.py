@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuyard.errors import InvalidSettings, Refusal
-from yard.options import AsJson, Env, Projects, Refresh, Sandbox, Verbose
+from yard.commands.options import AsJson, Env, Projects, Refresh, Sandbox, Verbose
 
 if TYPE_CHECKING:
-    from yard.report.model import Report
+    from yard.deploy.report.model import Report
 
 app = typer.Typer()
 
@@ -26,8 +26,8 @@ def preview(
     verbose: Verbose = False,
 ) -> None:
     """Show what a deploy would do, downstream too, under every policy pack."""
-    from yard.report.model import Report
-    from yard.report.showing import conclude
+    from yard.deploy.report.display import conclude
+    from yard.deploy.report.model import Report
 
     try:
         report = _preview(env, projects, changed, sandbox, refresh)
@@ -39,15 +39,15 @@ def preview(
 
 
 def _preview(env: str, projects: list[str] | None, changed: str | None, sandbox: bool, refresh: bool) -> "Report":
-    from yard import checking, git, selection
-    from yard.engine.stacks import Engine
-    from yard.previewing import Previewer
-    from yard.repo import Repo
-    from yard.report.model import Report
-    from yard.target import Target
+    from yard.clouds.target import Target
+    from yard.deploy import selection
+    from yard.deploy.engine.stacks import Engine
+    from yard.deploy.preview import Previewer
+    from yard.deploy.report.model import Report
+    from yard.repo import Repo, check, git
 
     repo = Repo.find()
-    checked = checking.sound(repo, env)
+    checked = check.sound(repo, env)
     names = selection.named(repo, checked, projects)
     if changed is not None:
         affected = selection.changed_since(repo, checked, changed)
@@ -55,6 +55,6 @@ def _preview(env: str, projects: list[str] | None, changed: str | None, sandbox:
             return Report("preview", env)
         names = [name for name in names if name in affected]
     with Engine.on(Target.of(repo, env, sandbox=sandbox), frozen=True) as engine, engine.working():
-        previewer = Previewer(engine, checking.sound(engine.files.repo, env), guards_a_deploy=False)
+        previewer = Previewer(engine, check.sound(engine.files.repo, env), guards_a_deploy=False)
         results = previewer.cascade(previewer.with_undeployed_upstream(names), refresh=refresh)
         return previewer.report("preview", results, since=None if changed is None else git.fork_point(repo, changed))

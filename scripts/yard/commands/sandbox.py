@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from gpuyard.errors import Refusal
-from yard.options import AsJson, Env
+from yard.commands.options import AsJson, Env
 from yard_sandbox import control, rehearse, simulated, tools
 from yard_sandbox.folder import Folder
 
@@ -97,12 +97,14 @@ def reclaim(
     """Take a running worker's host away, as a cloud takes back a spot host."""
     from gpuyard.limits.batch import SPOT_NOTICE_SECONDS
     from yard.repo import Repo
+    from yard_sandbox.containers import places, reclaim_requests
     from yard_sandbox.kube.eviction import evict
-    from yard_sandbox.running import places, reclaiming
 
     folder = _folder()
     Repo(folder.root).environment(environment)
-    on_aws = reclaiming.reclaim(places.hosts(folder), run, worker, SPOT_NOTICE_SECONDS if notice is None else notice)
+    on_aws = reclaim_requests.reclaim(
+        places.hosts(folder), run, worker, SPOT_NOTICE_SECONDS if notice is None else notice
+    )
     if not (on_aws or evict(folder.kubeconfig(environment), run, worker, notice)):
         raise Refusal(f'Worker {worker} of "{run}" is not running. `yard job list {environment} --sandbox` shows runs.')
     print(f"Worker {worker} of {run} is losing its host.")

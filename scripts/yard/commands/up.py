@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from yard.options import AsJson, Env, Projects, Refresh, Sandbox, Verbose, Yes
+from yard.commands.options import AsJson, Env, Projects, Refresh, Sandbox, Verbose, Yes
 
 app = typer.Typer()
 
@@ -30,16 +30,17 @@ def up(
 ) -> None:
     """Preview, confirm and deploy, in order. Steps that lose data or running work are refused unless named."""
     from gpuyard.errors import InvalidSettings
-    from yard import checking, deploying, selection
-    from yard.repo import Repo
-    from yard.report.model import Report
-    from yard.report.showing import conclude
-    from yard.target import Target
+    from yard.clouds.target import Target
+    from yard.deploy import selection
+    from yard.deploy import up as deploying
+    from yard.deploy.report.display import conclude
+    from yard.deploy.report.model import Report
+    from yard.repo import Repo, check
 
     repo = Repo.find()
     try:
         # Before anyone is signed in or a sandbox is started. What is deployed is checked again, once it is frozen.
-        selection.named(repo, checking.sound(repo, env), projects)
+        selection.named(repo, check.sound(repo, env), projects)
         target = Target.of(repo, env, sandbox=sandbox)
         report = deploying.up(target, projects, yes=yes, allowed=allow_destroy or (), refresh=refresh, verbose=verbose)
     except InvalidSettings as invalid:

@@ -2,11 +2,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from yard.options import AsJson
-from yard.printing import counted, print_json
+from yard.commands.options import AsJson
+from yard.output.console import counted, print_json
 
 if TYPE_CHECKING:
-    from yard.starting.upgrading import Changes
+    from yard.repo.upgrade import Changes
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ Replace = Annotated[
 def upgrade(replace: Replace = None, as_json: AsJson = False) -> None:
     """Bring this repo's entry points, workflows, schemas and pages up to the installed version. Deploys nothing."""
     from yard.repo import Repo
-    from yard.starting import upgrading
+    from yard.repo import upgrade as upgrading
 
     changes = upgrading.upgrade(Repo.find(), replace or ())
     written = sorted({*changes.written, *changes.regenerated})

@@ -3,9 +3,9 @@ from typing import Annotated
 import typer
 
 from gpuyard.errors import Refusal
-from gpuyard.units import parse_duration
-from yard.options import AsJson, Env, Sandbox
-from yard.printing import print_json
+from gpuyard.settings.units import parse_duration
+from yard.commands.options import AsJson, Env, Sandbox
+from yard.output.console import print_json
 
 app = typer.Typer()
 
@@ -19,8 +19,8 @@ def usage(
 ) -> None:
     """Show which GPUs are free and who holds the rest, and what each team, person and job has taken."""
     from yard.jobs.places import Places
+    from yard.jobs.usage import report
     from yard.repo import Repo
-    from yard.usage import report
 
     try:
         seconds = parse_duration(since)

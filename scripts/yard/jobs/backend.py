@@ -11,10 +11,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from gpuyard.environment import Environment
 from gpuyard.errors import Problem
-from gpuyard.jobs import Job
-from gpuyard.runs import Record, Runnable
+from gpuyard.jobs.model import Job
+from gpuyard.jobs.published import Record, Runnable
+from gpuyard.settings.environment import Environment
 
 if TYPE_CHECKING:
     from yard.jobs.code.archive import Archive

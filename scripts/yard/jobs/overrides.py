@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import Problem, Refusal, suggestion
-from gpuyard.jobs import Job
-from gpuyard.runs import Runnable
-from gpuyard.units import MIB
-from gpuyard.validation import validate
+from gpuyard.jobs.model import Job
+from gpuyard.jobs.published import Runnable
+from gpuyard.settings.units import MIB
+from gpuyard.settings.validation import validate
 from yard.jobs.backend import Declared
 
 MOST_RUNS = 256

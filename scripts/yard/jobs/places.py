@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.runs import Runnable
+from gpuyard.jobs.published import Runnable
+from yard.clouds.target import Target
 from yard.jobs.backend import Backend, Deployment, Run
-from yard.jobs.planning import stem
-from yard.printing import counted, remark
+from yard.jobs.plans import stem
+from yard.output.console import counted, remark
 from yard.repo import Repo
-from yard.target import Target
 
 Item = TypeVar("Item")
 
@@ -32,17 +32,17 @@ class Places:
         at = Target.of(repo, env, sandbox=sandbox, kubernetes=cluster, own_identity=True)
         found = Deployment(repo.root, at.environment, repo.environment_name(env), at.stack, projects, at.variables)
         if sandbox:
+            from yard_sandbox.containers import places
             from yard_sandbox.folder import Folder
-            from yard_sandbox.running import places
 
             found = replace(found, local_buckets=places.buckets(Folder(repo.root), found.environment_name))
         backends: list[Backend] = []
         if only != "kubernetes":
-            from yard.jobs import aws
+            from yard.jobs.aws import backends as aws
 
             backends += [each for each in aws.connect(found) if only in (None, each.name)]
         if only in (None, "kubernetes"):
-            from yard.jobs import kubernetes
+            from yard.jobs.kubernetes import backend as kubernetes
 
             backends += kubernetes.connect(found)
         if not backends:

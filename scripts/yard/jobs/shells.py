@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuyard.errors import Refusal
-from yard.jobs.aws_teams import Teams
+from yard.jobs.aws.teams import Teams
 
 ANY_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 PLUGIN = "session-manager-plugin"

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 from urllib.parse import quote
 
 from gpuyard.errors import Refusal
-from gpuyard.launcher.mirror import MANIFESTS
-from gpuyard.launcher.s3 import MARK
-from yard.jobs.aws_teams import Teams
-from yard.jobs.google import Google
+from gpuyard.jobs.launcher.mirror import MANIFESTS
+from gpuyard.jobs.launcher.s3 import MARK
+from yard.clouds.google import Google
+from yard.jobs.aws.teams import Teams
 
 
 @dataclass(frozen=True)

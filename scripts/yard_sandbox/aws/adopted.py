@@ -7,8 +7,8 @@ from moto.ec2.models import ec2_backends, elastic_block_store
 from moto.efs.models import efs_backends
 from moto.fsx.models import fsx_backends
 
-from gpuyard.outside import Kind, Thing
-from gpuyard.units import DAY, parse_duration
+from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.units import DAY, parse_duration
 
 _SEEN: set[tuple[str, str, str]] = set()
 

@@ -12,7 +12,7 @@ from moto.core.utils import utcnow
 
 from gpuyard.limits import cron
 from yard_sandbox.aws import reservations
-from yard_sandbox.aws.patching import Method, added_to, around, echo
+from yard_sandbox.aws.patches import Method, added_to, around, echo
 
 UNTIL_NEXT_RUN = timedelta(hours=1)
 GROUP_SETTINGS = (

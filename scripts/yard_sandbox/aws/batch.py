@@ -8,7 +8,7 @@ from moto.batch.models import BatchBackend, ComputeEnvironment, JobDefinition, J
 from moto.batch.responses import BatchResponse
 
 from yard_sandbox.aws import runs  # noqa: F401 (it patches moto)
-from yard_sandbox.aws.patching import Method, around
+from yard_sandbox.aws.patches import Method, around
 
 
 def _remember(model: Any, request: Any, *names: str) -> None:

@@ -13,9 +13,9 @@ from moto.ec2.models.nat_gateways import NatGatewayBackend
 from moto.ec2.models.vpcs import VPCBackend
 from moto.ec2.responses import EC2Response
 
-from gpuyard.hosts.reservations import BLOCK_MARKET
+from gpuyard.aws.hosts.reservations import BLOCK_MARKET
 from yard_sandbox.aws import reservations
-from yard_sandbox.aws.patching import Method, added_to, around, echo
+from yard_sandbox.aws.patches import Method, added_to, around, echo
 
 RESERVING = ("CapacityReservationSpecification", "InstanceMarketOptions", "InstanceType")
 _PLACEMENT_GROUPS: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)

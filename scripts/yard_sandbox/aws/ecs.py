@@ -4,7 +4,7 @@ from typing import Any
 
 from moto.ecs.models import EC2ContainerServiceBackend
 
-from yard_sandbox.aws.patching import added_to
+from yard_sandbox.aws.patches import added_to
 
 
 @added_to(EC2ContainerServiceBackend)

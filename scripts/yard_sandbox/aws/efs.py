@@ -5,7 +5,7 @@ from typing import Any
 
 from moto.efs.responses import EFSResponse
 
-from yard_sandbox.aws.patching import added_to
+from yard_sandbox.aws.patches import added_to
 
 
 def _file_system(response: Any) -> Any:

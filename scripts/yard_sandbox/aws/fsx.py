@@ -10,7 +10,7 @@ from moto.fsx.models import FileSystem
 from moto.fsx.responses import FSxResponse
 
 from gpuyard.limits.file_systems import lustre_size_problems
-from yard_sandbox.aws.patching import Method, added_to, around
+from yard_sandbox.aws.patches import Method, added_to, around
 
 _links: dict[str, dict[str, Any]] = {}
 

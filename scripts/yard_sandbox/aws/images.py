@@ -9,7 +9,7 @@ from moto.ec2.models import ec2_backends
 from moto.ec2.models.amis import Ami
 from moto.ssm.models import Parameter, SimpleSystemManagerBackend
 
-from yard_sandbox.aws.patching import Method, around
+from yard_sandbox.aws.patches import Method, around
 
 # Only families that AWS publishes, so that a misspelt path fails here too.
 PUBLISHED = re.compile(

@@ -11,9 +11,9 @@ from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.responses import EC2Response
 from moto.utilities.utils import get_partition
 
-from gpuyard.hosts.reservations import BLOCK_MARKET
-from gpuyard.outside import Thing
-from yard_sandbox.aws.patching import added_to
+from gpuyard.aws.hosts.reservations import BLOCK_MARKET
+from gpuyard.settings.external_ids import Thing
+from yard_sandbox.aws.patches import added_to
 
 HOSTS = 64
 """The most that one Capacity Block holds."""

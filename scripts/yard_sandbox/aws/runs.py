@@ -18,13 +18,13 @@ from moto.batch.responses import BatchResponse
 from moto.ecs.models import EC2ContainerServiceBackend
 from moto.ecs.models import Task as EcsTask
 
-from yard_sandbox.aws.patching import Method, added_to, around
+from yard_sandbox.aws.patches import Method, added_to, around
+from yard_sandbox.containers import places
+from yard_sandbox.containers.account import Account
+from yard_sandbox.containers.batch_job import BatchJob
+from yard_sandbox.containers.ledger import Ledger
+from yard_sandbox.containers.task import EXITED, POLL_SECONDS, Document, Site, Spec, Task, overridden
 from yard_sandbox.folder import Folder
-from yard_sandbox.running import places
-from yard_sandbox.running.account import Account
-from yard_sandbox.running.batch_job import BatchJob
-from yard_sandbox.running.ledger import Ledger
-from yard_sandbox.running.task import EXITED, POLL_SECONDS, Document, Site, Spec, Task, overridden
 
 urls.url_paths["{0}/v1/getjobqueuesnapshot$"] = BatchResponse.dispatch
 DEFAULT_STOP_SECONDS = 30

@@ -7,7 +7,7 @@ from moto.iam.access_control import PermissionResult
 from moto.s3.models import FakeBucket
 from moto.s3.responses import S3Response
 
-from yard_sandbox.aws.patching import Method, added_to, around
+from yard_sandbox.aws.patches import Method, added_to, around
 
 
 @around(S3Response)

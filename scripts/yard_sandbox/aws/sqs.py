@@ -5,7 +5,7 @@ from typing import Any
 
 from moto.sqs.models import SQSBackend
 
-from yard_sandbox.aws.patching import Method, around
+from yard_sandbox.aws.patches import Method, around
 
 
 @around(SQSBackend)

@@ -19,10 +19,10 @@ from moto.secretsmanager.models import SecretsManagerBackend, secretsmanager_bac
 from moto.utilities.utils import get_partition
 from werkzeug.exceptions import HTTPException
 
-from gpuyard import iam
-from gpuyard.outside import Kind, Thing
+from gpuyard.aws import iam
+from gpuyard.settings.external_ids import Kind, Thing
 from yard_sandbox.aws import adopted, images, reservations
-from yard_sandbox.aws.patching import Method, around
+from yard_sandbox.aws.patches import Method, around
 
 RANGE = IPv4Network("10.128.0.0/16")
 SUBNET_BITS = 22

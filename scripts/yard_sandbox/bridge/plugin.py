@@ -13,7 +13,7 @@ from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, st
 
 from gpuyard.changes.paths import ignoring
 from yard_sandbox import simulated
-from yard_sandbox.bridge import autonaming, beta, changes, invented
+from yard_sandbox.bridge import beta, changes, default_inputs, invented
 from yard_sandbox.bridge.clouds import Cloud
 from yard_sandbox.bridge.convert import BadInput, pulumi_path, to_pulumi, to_terraform
 from yard_sandbox.bridge.pool import Kind, Pool
@@ -83,7 +83,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     @reporting_errors
     def Check(self, request: Any, context: Any) -> Any:
         kind, name = self._kind(request), request.urn.split("::", 3)[3]
-        inputs = autonaming.named(
+        inputs = default_inputs.named(
             kind.name, kind.node, name, _given(request.news), _given(request.olds), request.randomSeed
         )
         try:
@@ -94,7 +94,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
             is_beta = _token(request) in beta.RESOURCES
             failures = [] if is_beta else _failures(kind, self._terraform.validate(kind.name, config))
         return provider_pb2.CheckResponse(
-            inputs=to_struct(autonaming.with_defaults(kind.node, inputs)), failures=failures
+            inputs=to_struct(default_inputs.with_defaults(kind.node, inputs)), failures=failures
         )
 
     @reporting_errors
@@ -106,7 +106,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
             changes=Diff.DIFF_SOME if found else Diff.DIFF_NONE,
             diffs=sorted({str(path[0]) for path in found}),
             replaces=replaces,
-            deleteBeforeReplace=bool(replaces) and autonaming.is_deleted_first(kind.name, _given(request.news)),
+            deleteBeforeReplace=bool(replaces) and default_inputs.is_deleted_first(kind.name, _given(request.news)),
             hasDetailedDiff=True,
             detailedDiff={show_path(path): Change(kind=Change.Kind.Value(change)) for path, change in found.items()},
         )

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard.hardware import Catalogue
+from yard_sandbox.containers.ledger import Ledger
 from yard_sandbox.kube import kueue
 from yard_sandbox.kube.control_plane import ControlPlane
 from yard_sandbox.kube.credentials import Credentials
 from yard_sandbox.kube.node.kubelet import Kubelet
 from yard_sandbox.kube.node.machine import Machine
 from yard_sandbox.kube.node.shapes import nodes_for
-from yard_sandbox.running.ledger import Ledger
 
 
 class Cluster:

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gpuyard.errors import Refusal
+from yard_sandbox.containers.ledger import Ledger
 from yard_sandbox.kube.api import LOOPBACK, Api
 from yard_sandbox.kube.credentials import Credentials
-from yard_sandbox.running.ledger import Ledger
 
 START_SECONDS = 180
 

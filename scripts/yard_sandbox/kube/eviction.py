@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.workloads import RUN_LABEL, index_of
+from gpuyard.jobs.workloads import RUN_LABEL, index_of
 from yard_sandbox.kube.api import Api, namespaced, tolerating
 
 

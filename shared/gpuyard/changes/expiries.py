@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.changes.inputs import Inputs, at, each_at, number_at, plain
-from gpuyard.units import DAY
+from gpuyard.settings.units import DAY
 
 
 def days_of(count: float) -> str:

@@ -10,7 +10,7 @@ from gpuyard.changes.inputs import Inputs, at, each_at, holds_hidden, is_hidden,
 from gpuyard.changes.kinds import HOLDS
 from gpuyard.changes.steps import Step
 from gpuyard.limits.kubernetes import quantity
-from gpuyard.units import DAY, GIB
+from gpuyard.settings.units import DAY, GIB
 
 Check = Callable[[Inputs, Inputs], Iterator[str]]
 """Takes the inputs before and after, which are empty where there is no resource, and says what would be lost."""

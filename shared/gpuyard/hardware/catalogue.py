@@ -7,7 +7,7 @@ from gpuyard.hardware import bundled
 from gpuyard.hardware.machines import ANY_REGION, AttachableGpu, Ec2Type, GceType, Offered
 from gpuyard.hardware.settings import AttachableGpuEntry, Ec2Entry, GceEntry, HardwareSettings
 from gpuyard.hardware.tables import price_in, table
-from gpuyard.units import GIB, MIB
+from gpuyard.settings.units import GIB, MIB
 
 _NOWHERE: dict[str, Any] = {"zones_by_region": {}, "on_demand_prices": {}, "spot_prices": {}}
 

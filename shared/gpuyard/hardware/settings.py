@@ -8,8 +8,8 @@ from gpuyard.errors import nearest
 from gpuyard.fields import Amount, Count, Lower, Many, Positive, Section, Text, matching
 from gpuyard.hardware.machines import Architecture
 from gpuyard.hardware.tables import table
-from gpuyard.settings_file import fold
-from gpuyard.units import Size
+from gpuyard.settings.settings_file import fold
+from gpuyard.settings.units import Size
 
 Ec2Name = Annotated[Text, matching(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", "an EC2 type, such as g5.xlarge")]
 GceName = Annotated[Text, matching(r"[a-z][a-z0-9]*(-[a-z0-9]+)+", "one of Google's names, such as g2-standard-8")]

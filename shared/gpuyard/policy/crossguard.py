@@ -19,9 +19,9 @@ from pulumi_policy import (
 )
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.findings import NOTICES
-from gpuyard.policy.packs import Pack, load_pack
-from gpuyard.policy.server import Analyzer, config_schemas, running_stack
+from gpuyard.policy.host.findings import NOTICES
+from gpuyard.policy.host.packs import Pack, load_pack
+from gpuyard.policy.host.server import Analyzer, config_schemas, running_stack
 
 Verdicts = dict[str, list[Any]]
 """The diagnostics of the request under way, by policy."""

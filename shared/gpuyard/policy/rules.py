@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from gpuyard.policy.resources import Resource, spelt_kind
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.values import Value
 
 Subject = TypeVar("Subject")
 Options = ParamSpec("Options")

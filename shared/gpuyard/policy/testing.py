@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.policy.findings import Kind, classify
-from gpuyard.policy.judging import Judge, Report, RuleConfig
-from gpuyard.policy.packs import Pack, load_pack
+from gpuyard.policy.host.evaluation import Judge, Report, RuleConfig
+from gpuyard.policy.host.findings import Kind, classify
+from gpuyard.policy.host.packs import Pack, load_pack
+from gpuyard.policy.host.sdks import kind_problem
 from gpuyard.policy.resources import Resource, StackView, spelt_kind
-from gpuyard.policy.sdks import kind_problem
-from gpuyard.policy.values import UNKNOWN, Value
+from gpuyard.policy.resources.values import UNKNOWN, Value
 
 if TYPE_CHECKING:
-    from gpuyard.environment import Environment
+    from gpuyard.settings.environment import Environment
 
 
 @dataclass(frozen=True)

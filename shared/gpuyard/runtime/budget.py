@@ -6,11 +6,11 @@ from typing import Any
 
 import pulumi
 
-from gpuyard import layout
 from gpuyard.contracts.base import COST_OUTPUT
 from gpuyard.project import Context
-from gpuyard.references import deployed_outputs
 from gpuyard.runtime.forecast import Forecast
+from gpuyard.runtime.references import deployed_outputs
+from gpuyard.settings import layout
 
 
 def refusal(context: Context, forecast: Forecast) -> Iterator[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pulumi
 
 from gpuyard.changes.state import State
-from gpuyard.references import full_name
+from gpuyard.runtime.references import full_name
 
 STARTER = "pulumi-language-python-exec"
 

@@ -23,10 +23,10 @@ from pulumi.runtime.proto import resource_pb2_grpc as service
 from gpuyard.changes.state import ROOT, masked
 from gpuyard.changes.steps import UNKNOWN
 from gpuyard.contracts.base import PLANNED_OUTPUTS
-from gpuyard.judged import JUDGED_ELSEWHERE, NO_DEBUG_LOG
 from gpuyard.runtime.deployed import starting_command
 from gpuyard.runtime.forecast import PROVIDER, Forecast
 from gpuyard.runtime.relay import Relay
+from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, NO_DEBUG_LOG
 
 UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 THREADS = 8

@@ -9,10 +9,10 @@ from pulumi.runtime.sync_await import _sync_await
 
 from gpuyard.errors import Refusal
 from gpuyard.project import Context, ProjectSettings
-from gpuyard.references import full_name
 from gpuyard.runtime import budget, dry_run, losses, violations
 from gpuyard.runtime.deployed import deployed_state
 from gpuyard.runtime.forecast import Forecast
+from gpuyard.runtime.references import full_name
 from gpuyard.runtime.relay import Relay
 
 

@@ -8,15 +8,15 @@ from google.protobuf import json_format
 from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 
-from gpuyard.policy import wire
-from gpuyard.policy.bundle import rule_configs
-from gpuyard.policy.findings import Kind, classify
-from gpuyard.policy.judging import RULE_FAILED, Judge, Report
-from gpuyard.policy.names import pack_directories
-from gpuyard.policy.packs import is_ours, load_pack
+from gpuyard.policy.host import wire
+from gpuyard.policy.host.bundle import rule_configs
+from gpuyard.policy.host.evaluation import RULE_FAILED, Judge, Report
+from gpuyard.policy.host.findings import Kind, classify
+from gpuyard.policy.host.names import pack_directories
+from gpuyard.policy.host.packs import is_ours, load_pack
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Level
-from gpuyard.policy.values import Value
 from gpuyard.project import Context
 from gpuyard.runtime.forecast import Declared, Forecast
 

@@ -7,9 +7,9 @@ import importlib
 import pulumi
 from pulumi.type_token import get_type_token
 
-from gpuyard import lazy_sdks
 from gpuyard.changes import cautions, kinds, retention
 from gpuyard.policy.resources import kind_of
+from gpuyard.runtime import lazy_sdks
 from support.file_systems import with_file_systems
 from support.programs import ROOT
 

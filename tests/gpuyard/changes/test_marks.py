@@ -10,8 +10,8 @@ from gpuyard.changes.gate import address, danger_of
 from gpuyard.changes.state import State
 from gpuyard.changes.steps import UNKNOWN, Step
 from support.steps import with_defaults
-from yard import gate
-from yard.engine.results import StackResult, Status
+from yard.deploy import gate
+from yard.deploy.engine.results import StackResult, Status
 
 VOLUME, JOB, RULES = (
     "aws:ebs/volume:Volume",

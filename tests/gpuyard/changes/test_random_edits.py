@@ -10,8 +10,8 @@ from gpuyard.runtime import losses
 from support import steps
 from support.file_systems import DECLARED
 from support.programs import Yard
-from yard import checking, gate
-from yard.repo import Repo
+from yard.deploy import gate
+from yard.repo import Repo, check
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def started(root):
 
 def kept(yard):
     """How much is kept, by the --allow-destroy name and what it is. A thing under another name is another thing."""
-    checked = checking.sound(Repo(yard.root), "dev")
+    checked = check.sound(Repo(yard.root), "dev")
     environment, found = checked.environment, {}
     network, artifacts, storage, batch, fleets, shared = (checked.projects[name].settings for name in PROJECTS)
     prefix = environment.prefix
@@ -93,7 +93,7 @@ def edit_at_random(yard, chance):
     for project, key in chance.sample(list(CHOICES), EDITS_AT_ONCE):
         before = yard.file(project).read_text()
         yard.set(project, {key: chance.choice(CHOICES[project, key])})
-        if checking.check(Repo(yard.root), "dev").errors:
+        if check.check(Repo(yard.root), "dev").errors:
             yard.file(project).write_text(before)
 
 

@@ -9,7 +9,7 @@ from yard_sandbox.bridge.clouds import AWS, GCP
 from yard_sandbox.bridge.convert import to_terraform
 from yard_sandbox.bridge.pool import Pool
 from yard_sandbox.bridge.terraform import State
-from yard_sandbox.running.ledger import Ledger
+from yard_sandbox.containers.ledger import Ledger
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@ import pytest
 from gpuyard.hardware import Catalogue, HardwareSettings
 from gpuyard.hardware.offerings import ec2_offering_problems
 from gpuyard.hardware.tables import DATA, dates, table
-from gpuyard.validation import validate
+from gpuyard.settings.validation import validate
 
 BUNDLED = Catalogue()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.bundle import pack_arguments
+from gpuyard.policy.host.bundle import pack_arguments
 from support.policies import ROOT
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpuyard.policy.ownership import RunningStack, environment_of
+from gpuyard.policy.host.ownership import RunningStack, environment_of
 
 NETWORK_KEYS = {"network:aws": "{}", "network:gcp": "{}"}
 
@@ -42,7 +42,7 @@ def test_stack_without_settings_is_ours_where_the_engines_folder_is_unknown(yard
 
 def test_engines_folder_is_that_of_the_nearest_pulumi_above(tmp_path):
     (tmp_path / "pulumi").symlink_to(shutil.which("bash"))
-    asking = "from gpuyard.policy.ownership import engine_directory; print(engine_directory())"
+    asking = "from gpuyard.policy.host.ownership import engine_directory; print(engine_directory())"
     command = [tmp_path / "pulumi", "-c", '(cd / && "$0" -c "$1"); true', sys.executable, asking]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.strip() == str(tmp_path)
 

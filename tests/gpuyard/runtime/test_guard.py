@@ -4,8 +4,8 @@ import pulumi
 import pytest
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.bundle import rule_configs
-from gpuyard.policy.packs import installed_pack
+from gpuyard.policy.host.bundle import rule_configs
+from gpuyard.policy.host.packs import installed_pack
 from gpuyard.runtime import losses
 from support import steps
 from support.file_systems import with_file_systems

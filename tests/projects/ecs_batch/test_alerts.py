@@ -3,7 +3,7 @@
 import pytest
 from moto.events.models import EventPattern
 
-from gpuyard.runs import CANCEL_REASON
+from gpuyard.jobs.published import CANCEL_REASON
 
 ACCOUNT = "us-west-2:123456789012"
 JOB = {"jobQueue": f"arn:aws:batch:{ACCOUNT}:job-queue/gpuyard-dev-default", "status": "FAILED"}

@@ -6,7 +6,7 @@ import botocore.session
 import pytest
 from botocore.validate import ParamValidator
 
-from gpuyard import job_limits, launching
+from gpuyard.jobs import job_limits, packaged_launcher
 from gpuyard.limits import batch
 from support.iam import allows
 
@@ -149,7 +149,7 @@ def test_what_may_be_arguments_for_an_entry_point_is_left_as_it_is(yard):
     yard.set("ecs-batch", {f"jobs.{name}": common | job for name, job in jobs.items()})
     program = yard.program("ecs-batch")
     commands = [container(program, name).get("command") for name in jobs]
-    assert commands == [["--lr", "0.1"], None, ["python", "a.py"], [*launching.words_on_aws(), "./train"]]
+    assert commands == [["--lr", "0.1"], None, ["python", "a.py"], [*packaged_launcher.words_on_aws(), "./train"]]
     warned = {key for key, message in yard.problems(kind="warnings").items() if "ENTRYPOINT" in message}
     assert warned == {"jobs.arguments.command", "jobs.own.command"}
 
@@ -174,7 +174,7 @@ def test_job_reads_the_launcher_and_only_its_teams_code(dev):
 
 def test_single_job_is_launched_with_shared_memory_and_scratch(dev):
     train = container(dev, "train")
-    assert train["command"] == [*launching.words_on_aws(), "python", "train.py"]
+    assert train["command"] == [*packaged_launcher.words_on_aws(), "python", "train.py"]
     assert needs(train) == {"VCPU": 4, "MEMORY": 14336, "GPU": 1}
     assert train["linuxParameters"]["sharedMemorySize"] == 7168
     assert train["mountPoints"][0]["containerPath"] == "/scratch"

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gpuyard import launching
+from gpuyard.jobs import packaged_launcher
 from support.shell import Shell, prepare_batch_host
 
 
@@ -24,7 +24,7 @@ def host(user_data, tmp_path):
 
 
 def test_spot_notice_appears_in_the_folder_that_jobs_mount_once_ec2_gives_it(host):
-    notice, seen = host.folder / launching.HOST_NOTICES.lstrip("/") / launching.SPOT_NOTICE, []
+    notice, seen = host.folder / packaged_launcher.HOST_NOTICES.lstrip("/") / packaged_launcher.SPOT_NOTICE, []
 
     class Metadata(BaseHTTPRequestHandler):
         def do_PUT(self):

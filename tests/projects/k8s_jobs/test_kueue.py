@@ -6,8 +6,8 @@ from hypothesis import strategies as some
 
 from gpuyard.changes.kinds import KNOWN
 from gpuyard.contracts import NodePool
-from gpuyard.environment import Team
 from gpuyard.policy.resources import kind_of
+from gpuyard.settings.environment import Team
 from gpuyard_k8s_jobs.quotas import own_quotas
 from support.kube import Inspector, bare_cluster, eventually
 from support.programs import Yard

@@ -11,9 +11,10 @@ import pytest
 
 from gpuyard.errors import Refusal
 from support.shell import Shell
-from yard.jobs import cloud_logging, google
+from yard.clouds import google
 from yard.jobs.backend import Run, State
-from yard.jobs.fetching import Fetched, fetch
+from yard.jobs.fetch import Fetched, fetch
+from yard.jobs.kubernetes import google_logs
 from yard.jobs.stores import CloudStorage
 
 VIEW = "projects/p/locations/us-central1/buckets/vision/views/_AllLogs"
@@ -95,9 +96,9 @@ def test_results_are_fetched_and_nothing_local_is_lost(client, tmp_path):
 
 
 def test_lines_of_pods_that_are_gone_come_from_the_teams_view(client):
-    lines = cloud_logging.lines(client, VIEW, RUN, worker=None, without={"run-1-ddddd"})
+    lines = google_logs.lines(client, VIEW, RUN, worker=None, without={"run-1-ddddd"})
     assert [(line.worker, line.text) for line in lines] == [(0, "gone"), (1, '{"loss": 1}')]
-    assert [line.text for line in cloud_logging.lines(client, VIEW, RUN, worker=0)] == ["gone"]
+    assert [line.text for line in google_logs.lines(client, VIEW, RUN, worker=0)] == ["gone"]
 
 
 def test_denial_and_a_missing_gcloud_name_their_fix(client, tmp_path):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from gpuyard.environment import load_environment
 from gpuyard.errors import Refusal
+from gpuyard.settings.environment import load_environment
 from support.programs import Yard
-from yard.jobs import planning
+from yard.jobs import plans
 from yard.jobs.backend import Deployment
-from yard.jobs.kubernetes import Kubernetes
+from yard.jobs.kubernetes.backend import Kubernetes
 from yard.jobs.overrides import Overrides
 
 JOB = {"start": False, "pool": "cpu", "image": "python:3.12", "command": ["true"], "mode": "distributed", "workers": 2}
@@ -34,7 +34,7 @@ def backend(tmp_path_factory):
 
 def refusal_of(backend, yard, **typed):
     try:
-        planning.plan(backend, backend.jobs()[0], Overrides(**typed), load_environment(yard.root, "dev"))
+        plans.plan(backend, backend.jobs()[0], Overrides(**typed), load_environment(yard.root, "dev"))
     except Refusal as refusal:
         return str(refusal)
     return ""

@@ -6,10 +6,10 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from gpuyard import iam
-from gpuyard.environment import load_environment
+from gpuyard.aws import iam
+from gpuyard.settings.environment import load_environment
 from support.lone_emulator import emulator
-from yard_sandbox import outside, variables
+from yard_sandbox import external_ids, variables
 from yard_sandbox.folder import Folder
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def rehearse(endpoint, tmp_path):
         (tmp_path / "shared/environments/dev.yaml").write_text(json.dumps(whole))
         config = {f"mine:{key}": value for key, value in settings.items()}
         (tmp_path / "projects/mine/Pulumi.dev.yaml").write_text(json.dumps({"config": config}))
-        outside.stand_in(Folder(tmp_path), endpoint, "dev", load_environment(tmp_path, "dev"))
+        external_ids.stand_in(Folder(tmp_path), endpoint, "dev", load_environment(tmp_path, "dev"))
 
     return run
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.changes.paths import ignoring
-from yard_sandbox.bridge import autonaming, changes, names
+from yard_sandbox.bridge import changes, default_inputs, names
 from yard_sandbox.bridge.convert import BadInput, to_pulumi, to_terraform
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.pool import Kind
@@ -127,17 +127,17 @@ def test_refresh_changes_only_the_inputs_that_drifted():
 
 def test_automatic_name_lasts_until_a_replacement():
     def named(olds, seed):
-        return autonaming.named("aws_ecr_repository", REPOSITORY, "Images", {}, olds, seed)
+        return default_inputs.named("aws_ecr_repository", REPOSITORY, "Images", {}, olds, seed)
 
     first = named({}, b"1")
     assert first["name"].startswith("images-")
     assert named(first, b"2") == first != named({}, b"2")
-    assert not autonaming.is_deleted_first("aws_ecr_repository", first)
-    assert autonaming.is_deleted_first("aws_ecr_repository", INPUTS)
+    assert not default_inputs.is_deleted_first("aws_ecr_repository", first)
+    assert default_inputs.is_deleted_first("aws_ecr_repository", INPUTS)
 
 
 def test_name_prefix_is_left_to_the_provider():
-    assert "name" not in autonaming.named("aws_iam_role", REPOSITORY, "role", {"namePrefix": "a"}, {}, b"1")
+    assert "name" not in default_inputs.named("aws_iam_role", REPOSITORY, "role", {"namePrefix": "a"}, {}, b"1")
 
 
 def test_simulated_resource_conflicts_with_its_twin_and_honours_deletion_protection():

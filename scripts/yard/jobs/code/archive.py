@@ -11,8 +11,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from gpuyard.errors import Refusal
-from gpuyard.units import MIB, show_size
-from yard.jobs.code import credentials, selecting
+from gpuyard.settings.units import MIB, show_size
+from yard.jobs.code import credentials, selection
 
 MOST_BYTES, MOST_FILES = 256 * MIB, 50_000
 MOST_NAMED = 5
@@ -45,7 +45,7 @@ class Archive:
             """Its path in the archive."""
         except OSError as error:
             raise Refusal(f"{error.filename} can't be read: {error.strerror}. Mend that, or leave it out.") from None
-        self.origin = selecting.origin_of(self.folder)
+        self.origin = selection.origin_of(self.folder)
 
     @cached_property
     def digest(self) -> str:
@@ -95,7 +95,7 @@ class Archive:
             return True
 
         found = {}
-        for name in selecting.listed(self.folder):
+        for name in selection.listed(self.folder):
             if is_sent(name.rpartition("/")[0]) and os.path.lexists(path := f"{self.folder}/{name}"):
                 found[name] = os.lstat(path)
         return {name: each for name, each in found.items() if stat.S_ISREG(each.st_mode) or stat.S_ISLNK(each.st_mode)}

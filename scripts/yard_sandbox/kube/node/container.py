@@ -4,13 +4,13 @@ from collections import deque
 from datetime import UTC, datetime
 
 from gpuyard.limits.kubernetes import quantity
+from yard_sandbox.containers.process import Launch, Process
 from yard_sandbox.kube.api import LOOPBACK, Object
 from yard_sandbox.kube.node import logs
 from yard_sandbox.kube.node.machine import Machine
 from yard_sandbox.kube.node.peers import Peers
 from yard_sandbox.kube.node.variables import expanded, variables_of
 from yard_sandbox.kube.node.volumes import mounts_of
-from yard_sandbox.running.process import Launch, Process
 
 START_ERROR = 128
 MESSAGE_BYTES, MESSAGE_LINES = 2048, 80

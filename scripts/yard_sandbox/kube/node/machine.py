@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from yard_sandbox.containers.ledger import Ledger
+from yard_sandbox.containers.process import Launch, Process
 from yard_sandbox.kube.api import LOOPBACK, Api
-from yard_sandbox.running.ledger import Ledger
-from yard_sandbox.running.process import Launch, Process
 
 # Below the range from which the kernel numbers outgoing connections, so a port stays free until its pod binds it.
 POD_PORTS = range(20000, 30000)

@@ -4,11 +4,11 @@ import threading
 import time
 from contextlib import suppress
 
+from yard_sandbox.containers.process import CannotStart
 from yard_sandbox.kube.api import LOOPBACK, ApiError, Object, namespaced, tolerating
 from yard_sandbox.kube.node.container import START_ERROR, Container, now
 from yard_sandbox.kube.node.machine import Machine, NotYet
 from yard_sandbox.kube.node.peers import Unresolvable
-from yard_sandbox.running.process import CannotStart
 
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 POLL_SECONDS = 0.2

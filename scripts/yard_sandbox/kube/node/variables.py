@@ -3,9 +3,9 @@
 import base64
 import re
 
+from yard_sandbox.containers.process import CannotStart
 from yard_sandbox.kube.api import LOOPBACK, Api, Object, namespaced
 from yard_sandbox.kube.node.machine import NotYet
-from yard_sandbox.running.process import CannotStart
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _ENTRY = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")

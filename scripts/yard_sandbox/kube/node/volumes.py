@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from gpuyard.units import DAY
+from gpuyard.settings.units import DAY
+from yard_sandbox.containers.process import CannotStart, Mount, inside
 from yard_sandbox.kube.api import Object, namespaced
 from yard_sandbox.kube.node.machine import Machine
 from yard_sandbox.kube.node.variables import contents, expanded
-from yard_sandbox.running.process import CannotStart, Mount, inside
 
 # The machine's own serves, and programs name it where nothing can be rewritten.
 SHARED_MEMORY = "/dev/shm"

@@ -4,8 +4,8 @@ import re
 from typing import TYPE_CHECKING
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.unknowns import Unjudged
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
 
 if TYPE_CHECKING:
     from gpuyard.hardware import Ec2Type

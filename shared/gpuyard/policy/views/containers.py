@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
-from gpuyard.policy.unknowns import remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.pods import GPU_RESOURCES, pods_of, request
 
 JOB_DEFINITION = "aws.batch.JobDefinition"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.values import Value
 
 GROUPS = ("aws.ec2.SecurityGroup", "aws.ec2.DefaultSecurityGroup")
 OLD_RULE = "aws.ec2.SecurityGroupRule"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuyard.policy.resources import NOTHING, Resource, StackView
+from gpuyard.policy.resources.unknowns import Unjudged, collecting_gaps, remembered, separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, parts
-from gpuyard.policy.unknowns import Unjudged, collecting_gaps, remembered, separately
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.catalogue import ec2_types
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import separately
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
-from gpuyard.policy.unknowns import separately
-from gpuyard.policy.values import Value
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from enum import Enum
 from functools import cached_property
 
 from gpuyard.policy.resources import NOTHING, Resource, StackView
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.views.firewalls import Permission, permissions_of
 from gpuyard.policy.views.hosts import BATCH_POOL, CONFIGURATION, Hosts
 from gpuyard.policy.views.references import all_of, one_of, text_if_known

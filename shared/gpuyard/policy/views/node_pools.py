@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
-from gpuyard.policy.unknowns import Unjudged
-from gpuyard.policy.values import Value
 from gpuyard.policy.views.catalogue import not_in_catalogue
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from gpuyard.limits import nodes
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.policy.resources import Resource, StackView
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.views.hosts import EKS_GROUP, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NodePool, pools_in
 from gpuyard.policy.views.pods import Pod

@@ -1,6 +1,6 @@
 """What Kubernetes' Pod Security levels are made of."""
 
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.values import Value
 
 ENFORCE_LABEL = "pod-security.kubernetes.io/enforce"
 BASELINE_CAPABILITIES = (

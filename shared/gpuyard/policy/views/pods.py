@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from gpuyard.limits.kubernetes import quantity
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 TEMPLATES = {

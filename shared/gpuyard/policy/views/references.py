@@ -1,7 +1,7 @@
 """Following references for rules that may only speak when the stack declares everything involved."""
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.values import Value
 
 
 def all_of(holder: Resource, reference: Value, kind: str) -> list[Resource]:

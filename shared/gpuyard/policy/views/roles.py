@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.unknowns import remembered
-from gpuyard.policy.values import Value
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
 from gpuyard.policy.views.iam import Statement, statements_in
 from gpuyard.policy.views.references import one_of, text_if_known
 

@@ -9,7 +9,8 @@ from moto.core import DEFAULT_ACCOUNT_ID
 
 from support.accounts import REGION, Wire, mocked_account
 from support.programs import Yard
-from yard.jobs import aws_logs, aws_teams, showing
+from yard.jobs import display
+from yard.jobs.aws import logs, teams
 
 IMAGE = "registry.example.com/vision/train:1.4.0"
 MORE_JOBS = {
@@ -48,10 +49,10 @@ def declared(repo):
 @pytest.fixture(scope="module")
 def deployed(declared):
     with pytest.MonkeyPatch.context() as monkeypatch, mocked_account(monkeypatch) as session:
-        monkeypatch.setattr(aws_logs, "POLL_SECONDS", 0)
-        monkeypatch.setattr(showing, "POLL_SECONDS", 0)
+        monkeypatch.setattr(logs, "POLL_SECONDS", 0)
+        monkeypatch.setattr(display, "POLL_SECONDS", 0)
         # The wire takes one call at a time.
-        monkeypatch.setattr(aws_teams, "MOST_AT_ONCE", 1)
+        monkeypatch.setattr(teams, "MOST_AT_ONCE", 1)
         # moto leaves a definition's nodes out of its description.
         describe = JobDefinition.describe
         nodes = lambda each: {"nodeProperties": each.node_properties} if each.node_properties else {}  # noqa: E731

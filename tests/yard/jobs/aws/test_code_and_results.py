@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from gpuyard import launching
-from gpuyard.launcher.s3 import MARK
+from gpuyard.jobs import packaged_launcher
+from gpuyard.jobs.launcher.s3 import MARK
 from support import iam
 
 pytestmark = pytest.mark.slow
@@ -86,7 +86,7 @@ def test_empty_list_of_jobs_says_how_they_get_there(job):
 def test_task_is_launched_by_overrides_alone(job, wire, code):
     job("submit", "preprocess", "--code", code)
     (container,) = wire.sent("RunTask")[0]["overrides"]["containerOverrides"]
-    assert container["command"] == [*launching.words_on_aws(), "python", "prepare.py"]
+    assert container["command"] == [*packaged_launcher.words_on_aws(), "python", "prepare.py"]
     assert {"GPUYARD_CODE", "GPUYARD_BOOTSTRAP"} <= variables(container).keys()
 
 

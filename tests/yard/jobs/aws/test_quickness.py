@@ -8,9 +8,9 @@ import threading
 import pytest
 from moto.server import ThreadedMotoServer
 
-from yard.jobs import aws_teams
+from yard.jobs.aws import teams as aws_teams
 
-HEAVY = ("pulumi", "grpc", "kubernetes", "rich", "boto3", "s3transfer", "moto", "psutil", "yard.engine")
+HEAVY = ("pulumi", "grpc", "kubernetes", "rich", "boto3", "s3transfer", "moto", "psutil", "yard.deploy.engine")
 PROJECTS = "gpuyard_"
 LISTING_MODULES = """
 import atexit, sys

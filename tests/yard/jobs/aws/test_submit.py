@@ -1,7 +1,7 @@
 import pytest
 
-from gpuyard import launching
 from gpuyard.hardware import Catalogue
+from gpuyard.jobs import packaged_launcher
 from yard.jobs.overrides import MOST_RUNS
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def test_overrides_reach_batch_as_typed(job, wire):
     job("submit", "train", *options, "--", "python", "eval.py", "--json", "two words")
     (sent,) = wire.sent("SubmitJob")
     overrides = sent["containerOverrides"]
-    assert overrides["command"] == [*launching.words_on_aws(), "python", "eval.py", "--json", "two words"]
+    assert overrides["command"] == [*packaged_launcher.words_on_aws(), "python", "eval.py", "--json", "two words"]
     assert overrides["resourceRequirements"] == [{"type": "VCPU", "value": "8"}, {"type": "MEMORY", "value": "28672"}]
     assert variables(overrides)["NOTE"] == "a=b $HOME"
     assert sent["timeout"] == {"attemptDurationSeconds": 5400}

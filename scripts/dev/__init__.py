@@ -1,0 +1,1 @@
+"""Tools for gpuyard's developers. None of them is in the wheel."""

@@ -1,0 +1,77 @@
+"""Writes docs/rules.md from the rules of the packs under policies/."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuyard.policy.host.findings import NOTICES
+from gpuyard.policy.host.names import pack_directories
+from gpuyard.policy.host.packs import Pack, load_pack
+from gpuyard.policy.rules import Level, Rule, option_key
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGE = ROOT / "docs/rules.md"
+HEADING = """\
+# Rule reference
+
+This page lists every rule of the policy packs, which check each resource before it is deployed. If a preview names a
+rule, look it up here to see why it exists. [Policies](policies.md) explains how to run the packs, configure a rule, and
+exempt a resource from one. The page is generated from the rules themselves, so don't edit it.
+
+The column *Judges* says which resources a rule checks. The column *Level* says what happens if one breaks the rule:
+
+- **mandatory:** the preview fails, and the stack isn't deployed.
+- **advisory:** you get a warning, and the deploy goes on.
+- **mandatory here:** the rule is mandatory in a gpuyard repo. If you run the pack on another Pulumi program, it is only
+  advisory, unless the pack's configuration sets the rule's level or one of its options.
+
+A rule that is also marked *stack* compares several resources, so it runs only after the program has declared them all.
+"""
+
+
+def reference(root: Path) -> str:
+    packs = [load_pack(folder) for folder in pack_directories(root)]
+    lines = [HEADING, *_table(["Pack", "Rules", "Mandatory"], [_count(pack) for pack in packs])]
+    for pack in packs:
+        lines += _pack(pack)
+    lines += ["## Notices\n", "Every pack reports these as advisories.\n"]
+    lines += _table(["Notice", "Means"], [[f"`{notice}`", meaning] for notice, meaning in NOTICES.items()])
+    return "\n".join(lines)
+
+
+def _count(pack: Pack) -> list[str]:
+    mandatory = sum(rule.level is Level.MANDATORY for rule in pack.rules)
+    return [f"[{pack.name}](#{pack.name})", str(len(pack.rules)), str(mandatory)]
+
+
+def _pack(pack: Pack) -> Iterator[str]:
+    yield f"## {pack.name}\n\n{pack.summary}\n"
+    for topic in sorted(pack.topics, key=lambda topic: topic.summary.lower()):
+        yield f"### {topic.summary}\n"
+        yield from _table(["Rule", "Level", "Judges", "Why"], [_row(rule) for rule in topic.rules])
+    options = [
+        [f"`{rule.name}`", f"`{option_key(name)}`", option.meaning]
+        for rule in pack.rules
+        for name, option in rule.options.items()
+    ]
+    if options:
+        yield f"### Options of the {pack.name} pack\n"
+        yield from _table(["Rule", "Option", "Means"], options)
+
+
+def _row(rule: Rule) -> list[str]:
+    return [
+        f"`{rule.name}`",
+        f"{rule.level}{' here' * rule.house_rule}{', *stack*' * rule.whole_stack}",
+        rule.subjects.label,
+        rule.reason,
+    ]
+
+
+def _table(columns: list[str], rows: list[list[str]]) -> Iterator[str]:
+    for row in (columns, ["---"] * len(columns), *rows):
+        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
+    yield ""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(ROOT), encoding="utf-8")

@@ -1,0 +1,103 @@
+"""Clients for one AWS account, made from the variables that are given and not from this process's."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from gpuyard.errors import Refusal
+from gpuyard.settings.environment import Aws
+
+# Standard mode backs off and tries again when a call is throttled.
+PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10)
+SIGN_IN = "Sign in with `aws sso login` or `aws configure`, or set AWS_PROFILE."
+_MAKING_A_CLIENT = threading.Lock()
+
+
+class Account:
+    def __init__(self, aws: Aws, variables: Mapping[str, str], config: Config = PATIENT, **keys: str) -> None:
+        self.aws, self._variables, self._config, self._keys = aws, variables, config, keys
+        self._session: Any = None
+        self._loader: Any = None
+        self._clients: dict[str, Any] = {}
+
+    def client(self, service: str) -> Any:
+        """Threads may share an account and its clients."""
+        with _MAKING_A_CLIENT:
+            if service not in self._clients:
+                with _environment(self._variables):
+                    self._clients[service] = self._new_client(service)
+        return self._clients[service]
+
+    def _new_client(self, service: str) -> Any:
+        if self._session is None:
+            self._session = botocore.session.get_session()
+            self._session.set_config_variable("region", self.aws.region)
+            if self._loader:
+                self._session.register_component("data_loader", self._loader)
+        if service != "s3":
+            return self._session.create_client(service, config=self._config, **self._keys)
+        # boto3 takes a while to import, and adds nothing that is used here but S3's transfers.
+        import boto3
+
+        keys: dict[str, Any] = self._keys
+        return boto3.Session(botocore_session=self._session).client("s3", config=self._config, **keys)
+
+    def all(self, service: str, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
+        for page in self.client(service).get_paginator(operation).paginate(**arguments):
+            yield from page.get(key, ())
+
+    def assuming(self, role: str, session_name: str) -> "Account":
+        granted = self.client("sts").assume_role(RoleArn=role, RoleSessionName=session_name)["Credentials"]
+        assumed = Account(
+            self.aws,
+            self._variables,
+            self._config,
+            aws_access_key_id=granted["AccessKeyId"],
+            aws_secret_access_key=granted["SecretAccessKey"],
+            aws_session_token=granted["SessionToken"],
+        )
+        # The services' models have been read once already.
+        assumed._loader = self._session.get_component("data_loader")
+        return assumed
+
+
+def code_of(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+def is_denial(error: ClientError) -> bool:
+    return code_of(error).startswith(("AccessDenied", "Unauthorized")) or "is not authorized" in str(error)
+
+
+def refusal(error: BotoCoreError | ClientError) -> Refusal:
+    if isinstance(error, NoCredentialsError):
+        return Refusal(f"There are no AWS credentials. {SIGN_IN}")
+    if not isinstance(error, ClientError):
+        return Refusal(f"AWS could not be asked: {error}\nCheck the network, and the credentials. {SIGN_IN}")
+    stale = code_of(error).startswith(("Expired", "InvalidClientToken", "UnrecognizedClient"))
+    said = error.response.get("Error", {}).get("Message") or code_of(error)
+    return Refusal(f"AWS refused {error.operation_name}: {said}" + f"\n{SIGN_IN}" * stale)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """botocore finds credentials, profiles, endpoints and proxies in os.environ, and takes no other mapping."""
+    before = dict(os.environ)
+    _become(variables)
+    try:
+        yield
+    finally:
+        _become(before)
+
+
+def _become(variables: Mapping[str, str]) -> None:
+    """Without emptying os.environ on the way, since another thread's request may be reading it."""
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)

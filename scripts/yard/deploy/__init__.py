@@ -1,0 +1,1 @@
+"""Previews, deploys and destroys an environment's stacks."""

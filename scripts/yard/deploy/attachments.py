@@ -1,0 +1,86 @@
+"""Policies that were put on a stack's roles by hand. Pulumi knows only the attachments that it made."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from gpuyard.changes.inputs import each_at
+from gpuyard.changes.steps import Step
+from gpuyard.errors import Refusal
+from gpuyard.policy.resources import kind_of
+from yard.deploy.engine.results import StackResult
+from yard.deploy.engine.stacks import Engine
+
+MANAGED, INLINE = "managedPolicyArns", "inlinePolicies"
+# By kind: the properties that name its roles, and those that name its policies.
+ATTACHERS = {
+    "aws.iam.RolePolicy": ("role", "name"),
+    "aws.iam.RolePolicyAttachment": ("role", "policyArn"),
+    "aws.iam.PolicyAttachment": ("roles", "policyArn"),
+    "aws.iam.RolePolicyAttachmentsExclusive": ("roleName", "policyArns"),
+}
+# Making a client swaps this process's variables for a moment.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def detachments(engine: Engine, refreshed: StackResult) -> list[Step]:
+    """For each role, the update that leaves it only the policies that some stack of the environment declares."""
+    planned = {pair for step in refreshed.steps for pair in _attached(step.type, step.after)}
+    declared = planned | _declared(engine, refreshed.project)
+    if not any(_steps(engine, refreshed, declared)):
+        return []
+    return list(_steps(engine, refreshed, declared.union(*(_declared(engine, name) for name in list(engine.sizes)))))
+
+
+def as_drift(step: Step) -> Step:
+    return Step(step.op, step.type, step.urn, step.old_inputs, step.inputs, step.changed)
+
+
+def detach(engine: Engine, step: Step) -> None:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    from yard.clouds.aws import Account, code_of, refusal
+
+    aws, role = engine.target.environment.aws, step.inputs["name"]
+    assert aws
+    with _ONE_AT_A_TIME:
+        try:
+            iam = Account(aws, engine.target.variables).client("iam")
+            for key in step.changed:
+                for policy in (each for each in step.old_inputs[key] if each not in step.inputs[key]):
+                    if key == MANAGED:
+                        iam.detach_role_policy(RoleName=role, PolicyArn=policy)
+                    else:
+                        iam.delete_role_policy(RoleName=role, PolicyName=policy["name"])
+        except (BotoCoreError, ClientError) as error:
+            moved = isinstance(error, ClientError) and code_of(error) == "NoSuchEntity"
+            raise Refusal(f"{role}: {refusal(error)}" + " Run the command again." * moved) from None
+
+
+def _steps(engine: Engine, refreshed: StackResult, declared: set[tuple[str, str]]) -> Iterator[Step]:
+    aws = engine.target.environment.aws
+    for role in (each for each in engine.state(refreshed.project).resources if kind_of(each["type"]) == "aws.iam.Role"):
+        live = refreshed.refreshed.get(role["urn"])
+        if not live or not aws or role.get("external") or f"::{aws.account}:" not in live.get("arn", ""):
+            continue
+        # A role that lists its own policies is compared by its provider.
+        keys = [key for key in (INLINE, MANAGED) if not (role.get("inputs") or {}).get(key)]
+        found = {key: [each for each in each_at(live, key) if _name(each)] for key in keys}
+        kept = {key: [each for each in found[key] if (live["name"], _name(each)) in declared] for key in keys}
+        if changed := [key for key in keys if kept[key] != found[key]]:
+            name = {"name": live["name"]}
+            yield Step("update", role["type"], role["urn"], name | kept, name | found, changed)
+
+
+def _name(policy: Any) -> str:
+    return str(policy.get("name") or "" if isinstance(policy, dict) else policy)
+
+
+def _declared(engine: Engine, project: str) -> set[tuple[str, str]]:
+    resources = engine.state(project).resources
+    return {pair for each in resources for pair in _attached(each["type"], each.get("outputs") or {})}
+
+
+def _attached(token: str, properties: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if keys := ATTACHERS.get(kind_of(token)):
+        yield from ((role, policy) for role in each_at(properties, keys[0]) for policy in each_at(properties, keys[1]))

@@ -1,0 +1,76 @@
+"""ci-access's stack in one of Pulumi's backends, worked on from a scratch project so that no settings are touched."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+from urllib.parse import unquote
+
+from gpuyard.contracts import CiAccess
+from gpuyard.errors import Refusal
+from yard.clouds.target import Target
+from yard.deploy.engine.processes import Processes
+
+Exported = dict[str, Any]
+"""What `pulumi stack export` prints."""
+NO_BUCKET = re.compile(r"NoSuchBucket|bucket doesn't exist|code=NotFound")
+
+
+class NoBucket(Refusal):
+    pass
+
+
+@dataclass(frozen=True)
+class Backend:
+    target: Target
+    url: str | None
+    """None is wherever the user is logged in."""
+    scratch: Path
+
+    def sizes(self) -> dict[str, int]:
+        """How many resources each project's stack holds, for those whose stack exists."""
+        try:
+            listed = json.loads(self.run("stack", "ls", "--all", "--json", in_project=False))
+        except Refusal as refusal:
+            raise (NoBucket if NO_BUCKET.search(str(refusal)) else Refusal)(str(refusal)) from None
+        names = [(stack["name"].split("/"), stack.get("resourceCount") or 0) for stack in listed]
+        return {name[-2]: count for name, count in names if len(name) > 1 and name[-1] == self.target.stack}
+
+    def export(self, *, plain: bool = False) -> Exported:
+        """`plain` decrypts its secrets."""
+        return dict(json.loads(self.on_stack("stack", "export", *["--show-secrets"] * plain)))
+
+    def take(self, state: Exported) -> None:
+        """One write, so the stack has all of `state` or none of it."""
+        file = Path(mkdtemp(dir=self.scratch)) / "state.json"
+        file.write_text(json.dumps(state), encoding="utf-8")
+        self.on_stack("stack", "import", f"--file={file}")
+
+    def draft(self) -> "Backend":
+        """A copy of a backend that is a folder, to work on without risk to it."""
+        copy = Path(mkdtemp(dir=self.scratch))
+        source = Path(unquote(str(self.url).removeprefix("file://")))
+        shutil.copytree(source / ".pulumi", copy / ".pulumi", ignore=shutil.ignore_patterns("locks", "backups"))
+        return replace(self, url=copy.as_uri())
+
+    def on_stack(self, *arguments: str) -> str:
+        return self.run(*arguments, f"--stack={self.target.stack}")
+
+    def run(self, *arguments: str, in_project: bool = True) -> str:
+        folder = Path(mkdtemp(dir=self.scratch))
+        if in_project:
+            (folder / "Pulumi.yaml").write_text(json.dumps({"name": CiAccess.project, "runtime": "python"}))
+        command = [self.target.pulumi, *arguments, "--non-interactive", "--color=never"]
+        own = {"PULUMI_SKIP_UPDATE_CHECK": "true"} | ({"PULUMI_BACKEND_URL": self.url} if self.url else {})
+        finished = Processes().run(command, folder, self.target.variables | own)
+        if finished.status:
+            said = (finished.err.strip() or finished.out.strip()).removeprefix("error: ")
+            raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed on {self.url or 'your backend'}: {said}")
+        return finished.out
+
+
+def resources_in(state: Exported) -> list[Any]:
+    return (state.get("deployment") or {}).get("resources") or []

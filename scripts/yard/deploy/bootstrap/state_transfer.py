@@ -1,0 +1,180 @@
+"""Deploys ci-access with its state in a folder, then moves that state into the bucket which it describes.
+
+Nothing records how far a bootstrap got. Each run looks at the folder and the bucket, and does what is left. The folder
+goes last, and only once the bucket's state has been read back, decrypted and found equal to it.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gpuyard.changes.state import ROOT
+from gpuyard.contracts import CiAccess
+from gpuyard.errors import Refusal
+from gpuyard.settings import layout, settings_file
+from yard.clouds.target import Target
+from yard.deploy import up
+from yard.deploy.bootstrap import obstacles, pending, yaml_edits
+from yard.deploy.bootstrap.backends import Backend, Exported, NoBucket, resources_in
+from yard.deploy.bootstrap.workplace import Workplace
+from yard.deploy.report.model import Report
+from yard.output.console import remark
+from yard.repo import Repo
+from yard.repo.check import Checked
+
+PASSPHRASE = "bootstrap"
+"""ci-access holds nothing secret, and a run in another shell must be able to carry on."""
+
+
+@dataclass
+class Outcome:
+    report: Report
+    access: CiAccess | None = None
+    """What was deployed, once its state is in the bucket."""
+    changed_files: list[str] = field(default_factory=list)
+
+
+def bootstrap(repo: Repo, name: str, *, sandbox: bool, yes: bool, verbose: bool) -> Outcome:
+    checked, declared = obstacles.in_settings(repo, name, sandbox=sandbox)
+    target = Target.of(repo, name, sandbox=sandbox)
+    obstacles.in_the_account(target, checked)
+    with TemporaryDirectory(prefix="yard-") as scratch:
+        run = _Run(target, checked, declared, Path(scratch), yes, verbose)
+        return run.rehearse() if sandbox else run.for_real()
+
+
+def address(target: Target, url: str) -> str:
+    """How Pulumi reaches a bucket or a key. Its own clients for them don't read AWS_ENDPOINT_URL."""
+    return in_sandbox(url, target.variables["AWS_ENDPOINT_URL"]) if target.simulated else url
+
+
+def in_sandbox(url: str, endpoint: str) -> str:
+    return f"{url}&endpoint={endpoint}" + "&s3ForcePathStyle=true" * url.startswith("s3:")
+
+
+@dataclass
+class _Run:
+    target: Target
+    checked: Checked
+    declared: CiAccess
+    scratch: Path
+    yes: bool
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        self.outcome = Outcome(Report("up", self.target.name, simulated=self.target.simulated))
+
+    def for_real(self) -> Outcome:
+        environment, workplace = self.target.environment, Workplace(self.target.repo, self.target.stack)
+        own_provider = environment.secrets_provider
+        if own_provider == self.declared.secrets_provider:
+            own_provider = None
+        if own_provider != "passphrase":
+            self.target.variables["PULUMI_CONFIG_PASSPHRASE"] = PASSPHRASE
+        folder, bucket = self._at(workplace.path.as_uri()), self._at(address(self.target, self.declared.backend))
+        with workplace.held():
+            try:
+                in_bucket = bucket.sizes()
+            except NoBucket:
+                in_bucket = None
+            if in_bucket is not None and not in_bucket.get(CiAccess.project) and not workplace.holds_stack:
+                raise Refusal(
+                    f"The bucket {self.declared.state_bucket} exists, and holds no state of ci-access. So a bootstrap "
+                    f"was begun elsewhere. Finish it there, or copy the folder with its state to {workplace.cited}."
+                )
+            known = {*(in_bucket or ()), *[CiAccess.project] * workplace.holds_stack}
+            obstacles.in_the_login(self.target, self._at(None), known)
+            if not (in_bucket or {}).get(CiAccess.project):
+                if not workplace.holds_stack:
+                    obstacles.in_the_stack_file(self.target)
+                local = environment.model_copy(update={"backend": folder.url, "secrets_provider": own_provider})
+                variables = self.target.variables | {"PULUMI_BACKEND_URL": str(folder.url)}
+                if not self._deploy(replace(self.target, environment=local, variables=variables), folder):
+                    return self.outcome
+                self._copy(folder, bucket, rekey=not own_provider)
+            state = bucket.export(plain=True)
+            self._record(state)
+            if workplace.holds_other_stacks or (workplace.holds_stack and _differ(folder, state)):
+                self.outcome.report.notes.append(
+                    f"{workplace.cited} holds state that the bucket doesn't, so it is kept. The bucket's is in use. "
+                    f"Delete the folder if `yard preview {self.target.name} ci-access` shows no step."
+                )
+            else:
+                workplace.remove()
+        return self.outcome
+
+    def rehearse(self) -> Outcome:
+        """The sandbox's own backend is the folder. It stays in use, and the user's files stay as they are."""
+        folder, on_aws = self._at(self.target.variables["PULUMI_BACKEND_URL"]), self.declared.backend.startswith("s3:")
+        if not self._deploy(self.target, folder):
+            return self.outcome
+        access = _access(folder.export())
+        bucket = self._at(address(self.target, access.backend) if on_aws else self.scratch.as_uri())
+        self._copy(folder, bucket, rekey=on_aws)
+        if _differ(folder, bucket.export(plain=True)):
+            raise Refusal(f"The state that was read back from {access.backend} isn't the one that was written.")
+        self.outcome.access = access
+        return self.outcome
+
+    def _at(self, url: str | None) -> Backend:
+        return Backend(self.target, url, self.scratch)
+
+    def _deploy(self, target: Target, folder: Backend) -> bool:
+        for note in pending.settle(folder) if CiAccess.project in folder.sizes() else ():
+            remark(note)
+        self.outcome.report = up.up(target, [CiAccess.project], yes=self.yes, verbose=self.verbose)
+        return self.outcome.report.ok
+
+    def _copy(self, folder: Backend, bucket: Backend, *, rekey: bool) -> None:
+        remark("Moving the state of ci-access into its bucket.")
+        draft, provider = folder.draft(), "passphrase"
+        if rekey:
+            provider = address(self.target, str(_access(draft.export()).secrets_provider))
+            draft.on_stack("stack", "change-secrets-provider", provider)
+        elif not self.target.simulated:
+            provider = self.target.environment.secrets_provider or provider
+        if (size := bucket.sizes().get(CiAccess.project)) is None:
+            bucket.run("stack", "init", self.target.stack, "--no-select", f"--secrets-provider={provider}")
+        elif size and not self.target.simulated:
+            return
+        else:
+            # An import that was killed leaves its lock.
+            bucket.on_stack("cancel", "--yes")
+        bucket.take(draft.export())
+
+    def _record(self, state: Exported) -> None:
+        """Names the bucket, the key and the project's number in the settings, unless they are there."""
+        self.outcome.access = access = _access(state)
+        root, environment = self.target.repo.root, self.target.environment
+        cited, secrets = (
+            layout.stack_file(CiAccess.project, self.target.stack),
+            state["deployment"]["secrets_providers"],
+        )
+        key: dict[str, str | None] = {}
+        if secrets["type"] == "cloud" and "encryptedkey" not in settings_file.read(root / cited, cited).values:
+            key = {"secretsprovider": secrets["state"]["url"], "encryptedkey": secrets["state"]["encryptedkey"]}
+            key["encryptionsalt"] = None
+        number = {}
+        if access.workload_identity_provider and not self.declared.workload_identity_provider:
+            number[f"{CiAccess.project}:googleProjectNumber"] = str(access.workload_identity_provider).split("/")[1]
+        places = {"backend": access.backend} if not environment.backend else {}
+        if not environment.secrets_provider:
+            places["secretsProvider"] = str(access.secrets_provider)
+        for file, top, config in ((cited, key, number), (layout.environment_file(self.target.name), places, {})):
+            if top or config:
+                yaml_edits.set_keys(root, file, top, config)
+                self.outcome.changed_files.append(file)
+
+
+def _access(state: Exported) -> CiAccess:
+    outputs: Any = next((each.get("outputs") for each in resources_in(state) if each["type"] == ROOT), None)
+    with suppress(ValueError):
+        return CiAccess.model_validate(outputs)
+    raise Refusal("The state of ci-access lacks its outputs. Deploy it again with `yard up ENV ci-access`.")
+
+
+def _differ(folder: Backend, state: Exported) -> bool:
+    held = resources_in(folder.export(plain=True))
+    return bool(held) and held != resources_in(state)

@@ -1,0 +1,74 @@
+"""Destroys stacks, dependents first."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuyard.errors import Refusal, suggestion
+from gpuyard.settings import layout
+from yard.deploy import gate, inventory, leftovers
+from yard.deploy import preview as previewing
+from yard.deploy.engine.results import StackResult, Status
+from yard.deploy.engine.schedule import run_in_order
+from yard.deploy.engine.stacks import Engine
+from yard.repo.check import Checked
+
+
+def choose(engine: Engine, checked: Checked, names: Sequence[str] | None) -> dict[str, list[str]]:
+    """The deployed stacks to destroy, each with its deployed dependents. One that has left the environment counts."""
+    repo = engine.target.repo
+    for name in names or ():
+        if name not in repo.projects:
+            raise Refusal(f'There is no project "{name}". {suggestion(name, repo.projects)}')
+    models = {name: repo.model(name) for name in repo.projects if engine.is_deployed(name)}
+    reads = {name: [contract.project for contract in model.reads] if model else [] for name, model in models.items()}
+    reads |= {name: project.upstream for name, project in checked.projects.items() if name in models}
+    reads |= {name: sorted(engine.state(name).reads) for name in leftovers.projects(engine, checked)}
+    chosen = [
+        name for name, model in models.items() if (name in names if names else not (model and model.only_when_named))
+    ]
+    dependents = {name: [other for other in reads if name in reads[other]] for name in chosen}
+    for name in chosen:
+        if left := [other for other in dependents[name] if other not in chosen]:
+            raise Refusal(
+                f"{name} can't go while {', '.join(left)} {'reads' if len(left) == 1 else 'read'} it. Nothing was "
+                f"destroyed. Destroy dependents first: {engine.target.yard_command('destroy', *left)}"
+            )
+    return dependents
+
+
+def preview(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
+    """Of all stacks before any is touched, since a protected resource or a full bucket would stop it halfway."""
+
+    def work(name: str, _: Mapping[str, StackResult]) -> StackResult:
+        engine.state(name)  # Read here, side by side, for the inventory.
+        result = engine.destroy(name, preview=True)
+        result.old_outputs = engine.state(name).outputs
+        _mark(result)
+        gate.honour_protection(engine, result)
+        if engine.target.environment.protect and any(step.loses_data for step in result.steps):
+            cited = layout.environment_file(engine.target.repo.environment_name(engine.target.name))
+            result.refuse(f"It holds data, and {cited} has `protect: true`. Set that to false to destroy it.")
+        return result
+
+    results = run_in_order(dict.fromkeys(dependents, ()), work, previewing.most_at_once())
+    inventory.take(engine, results.values())
+    return results
+
+
+def destroy(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
+    def work(name: str, ended: Mapping[str, StackResult]) -> StackResult:
+        if left := [other for other, result in ended.items() if result.status is not Status.OK]:
+            return previewing.skipped(name, f"{' and '.join(left)} still reads it.")
+        if engine.processes.interrupted.is_set():
+            return previewing.skipped(name, "Interrupted.")
+        result = engine.destroy(name, preview=False)
+        _mark(result)
+        return result
+
+    return run_in_order(dependents, work, max(1, len(dependents)))
+
+
+def _mark(result: StackResult) -> None:
+    result.outputs = {}
+    gate.mark(result)
+    for step in result.steps:
+        step.allowed, step.caution = True, None

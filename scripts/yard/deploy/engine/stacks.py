@@ -1,0 +1,370 @@
+"""The operations on one stack."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+from gpuyard.changes.state import State
+from gpuyard.contracts.base import PLANNED_OUTPUTS
+from gpuyard.errors import Refusal
+from gpuyard.policy.host.bundle import pack_arguments
+from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
+from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, JUDGED_OUTPUTS, NO_DEBUG_LOG
+from gpuyard.settings import layout, settings_file, stack_file
+from yard.clouds.target import BACKEND, Target
+from yard.deploy.engine import advice, frozen_copy, guard, protection, secrets_key, stale
+from yard.deploy.engine.cloud_queue import Turns
+from yard.deploy.engine.events import Listener
+from yard.deploy.engine.frozen_copy import Files
+from yard.deploy.engine.processes import Finished, Processes
+from yard.deploy.engine.progress import Progress
+from yard.deploy.engine.results import StackResult, Status
+
+Outputs = Mapping[str, Mapping[str, Any]]
+"""By project."""
+Listing = dict[tuple[str, str], dict[str, Any]]
+"""By project and stack."""
+
+# The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
+QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true", NO_DEBUG_LOG: "true"}
+JUDGING = {JUDGED_ELSEWHERE: "true"}
+
+
+class Engine:
+    def __init__(self, target: Target, scratch: Path) -> None:
+        self.target = target
+        self.files = Files(target.repo)
+        self.processes = Processes()
+        self.progress = Progress()
+        self._scratch, self._turns = scratch, Turns()
+        self._states: dict[str, State] = {}
+        self._early_listing: Future[Listing] | None = None
+
+    @classmethod
+    @contextmanager
+    def on(cls, target: Target, *, frozen: bool = False) -> Iterator["Engine"]:
+        """A `frozen` engine runs everything in a copy of the repo as it is now."""
+        with TemporaryDirectory(prefix="yard-") as name, ThreadPoolExecutor(1) as thread:
+            engine = cls(target, Path(name).resolve())
+            if frozen:
+                engine._early_listing = thread.submit(engine._list)
+                engine.files = frozen_copy.freeze(target, engine._scratch)
+            yield engine
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with self.processes.stopping_gently(), self.progress.shown():
+            yield
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The stacks of the environment's organisation."""
+        return self._early_listing.result() if self._early_listing else self._list()
+
+    def _list(self) -> Listing:
+        # Outside any project, every name comes with its project's and its organisation's.
+        listed = self.must("", "stack", "ls", "--all", "--json", folder=self._scratch)
+        if advice.TEMPORARY_ACCOUNT in listed.err:
+            raise Refusal(advice.on_temporary_account(self.target, listed.err))
+        stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.out)}
+        owners = {name[0] for name in stacks if len(name) > 2}
+        is_on_cloud = self.target.organization or owners - {OWN_BACKENDS_ORGANIZATION}
+        own = (self._organisation() if is_on_cloud else OWN_BACKENDS_ORGANIZATION).lower()
+        ours = (name for name in stacks if len(name) == 2 or (len(name) == 3 and name[0].lower() == own))
+        return {(name[-2], name[-1]): stacks[name] for name in ours}
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """How many resources each project's stack holds, for those whose stack exists."""
+        stacks = self.listing.items()
+        return {
+            project: each.get("resourceCount") or 0 for (project, name), each in stacks if name == self.target.stack
+        }
+
+    def is_deployed(self, project: str) -> bool:
+        return self.sizes.get(project, 0) > 0
+
+    def outputs(self, project: str) -> dict[str, Any]:
+        return dict(json.loads(self.must(project, "stack", "output", "--json", "--stack", self.target.full_stack).out))
+
+    def state(self, project: str) -> State:
+        """As it was when first asked for, or since this engine last wrote it."""
+        known = self._states.get(project)
+        return known or self._states.setdefault(project, self._exported(project) if project in self.sizes else State())
+
+    def preview(self, project: str, planned: Outputs, deployed: Outputs, *, refresh: bool = False) -> StackResult:
+        """Writes nothing to the backend or the repo, even for a stack that doesn't exist yet.
+
+        The program is given the `planned` upstream outputs, and must find the `deployed` ones as they are said to be.
+        """
+        variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(JUDGED_OUTPUTS, deployed)
+        if project not in self.sizes:
+            variables |= self._stand_in_stack(project, self._folder())
+        arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
+        result = self._foresee(project, "preview", arguments, variables)
+        if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
+            return self.preview(project, planned, deployed, refresh=True)
+        result.judged_against = {name: dict(outputs) for name, outputs in {**deployed, **planned}.items()}
+        return result
+
+    def refresh_in_memory(self, project: str, urns: Sequence[str] = ()) -> StackResult:
+        """Unlike `refresh --preview-only`, this takes no lock, so a role that can only read may do it."""
+        arguments = ["preview", "--refresh", *(f"--target={urn}" for urn in urns), *self._settings(project, copy=True)]
+        return self._foresee(project, "refresh", arguments, {})
+
+    def refresh(self, project: str) -> StackResult:
+        """Records the live resources in the state, and changes none of them."""
+        if self._has_moved(project):
+            return _overtaken(project)
+        arguments = ["refresh", "--yes", "--skip-preview", *self._settings(project, copy=True)]
+        result = self._operate(project, "refresh", arguments)
+        del self._states[project]
+        return StackResult(project, result.status, errors=result.errors)
+
+    def up(self, project: str, deployed: Outputs, removing: Collection[str] = ()) -> StackResult:
+        """Takes no step unless the state, once it is locked, is the one that was previewed.
+
+        `removing` has the URNs of what the gate has let go, whether it is protected or not.
+        """
+        notes: list[str] = []
+        if (lifting := self.state(project).protected.intersection(removing)) and self._has_moved(project):
+            return _overtaken(project)
+        if project not in self.sizes:
+            if not self.target.simulated:
+                self._refuse_a_backend_of_its_own(project)
+            provider = self._provider_flag(project, otherwise=self._secrets_provider)
+            before = self._stack_file(project).read_bytes()
+            created = self._run(project, ["stack", "init", self.target.full_stack, "--no-select", *provider])
+            if created.status and "already exists" in created.err:
+                return _overtaken(project)
+            if created.status:
+                return StackResult(project, Status.FAILED, errors=[self._explained(project, created.err)])
+            notes += self._keep_key(project, before)
+            self.sizes[project] = 0
+        pack, before = self._folder(), self._stack_file(project).read_bytes()
+        export = self._command(["stack", "export", "--stack", self.target.full_stack])
+        arguments = ["up", "--yes", "--skip-preview", *self._packs, *self._settings(project, copy=False)]
+        with protection.lifted(self.target, project, self.state(project), lifting) as (flags, previewed):
+            arguments += [*flags, *guard.arguments(pack, export, self.files.repo.directory(project), previewed)]
+            result = self._operate(project, "deploy", arguments, self._passed(JUDGED_OUTPUTS, deployed))
+        del self._states[project]
+        if guard.has_refused(pack):
+            result = _overtaken(project)
+        result.notes += [*notes, *self._keep_key(project, before)]
+        return result
+
+    def destroy(self, project: str, *, preview: bool) -> StackResult:
+        """Whatever is protected goes too, so the caller must have looked at the preview."""
+        arguments = ["destroy", *self._settings(project, copy=True)]
+        if preview:
+            return self._foresee_unprotected(project, "preview", [*arguments, "--preview-only"], {})
+        if self._has_moved(project):
+            return _overtaken(project)
+        state = self.state(project)
+        with protection.lifted(self.target, project, state, state.protected) as (flags, _):
+            return self._operate(project, "destroy", [*arguments, "--yes", "--skip-preview", *flags])
+
+    def _foresee(self, project: str, doing: str, arguments: list[str], variables: dict[str, str]) -> StackResult:
+        """Runs a preview that shows the steps which `protect` would stop, too."""
+        result = self._operate(project, doing, arguments, variables)
+        if any("protect" in error for error in result.errors) and self.state(project).protected:
+            result = self._foresee_unprotected(project, doing, arguments, variables)
+        # What a program only looks up is somebody else's to change.
+        result.drifted = [step for step in result.drifted if step.urn in self.state(project).managed]
+        return result
+
+    def _foresee_unprotected(
+        self, project: str, doing: str, arguments: list[str], variables: dict[str, str]
+    ) -> StackResult:
+        urns = self.state(project).protected
+        flags, elsewhere = protection.ignored(self.target, project, urns, self._folder())
+        result = self._operate(project, doing, [*arguments, *flags], variables | elsewhere)
+        result.protected = urns
+        return result
+
+    @cached_property
+    def _packs(self) -> list[str]:
+        repo = self.files.repo
+        try:
+            found = pack_arguments(repo.root, repo.environment_name(self.target.name), self._folder())
+        except Refusal as refusal:
+            raise Refusal(self.files.with_real_paths(str(refusal))) from None
+        return [
+            *(f"--policy-pack={pack}" for pack in found.packs),
+            *(f"--policy-pack-config={each}" for each in found.configs),
+        ]
+
+    def _folder(self) -> Path:
+        return Path(mkdtemp(dir=self._scratch))
+
+    def _passed(self, variable: str, outputs: Outputs) -> dict[str, str]:
+        if not outputs:
+            return {}
+        path = self._folder() / "outputs.json"
+        path.write_text(json.dumps(outputs), encoding="utf-8")
+        return {variable: str(path)}
+
+    def _exported(self, project: str) -> State:
+        has_folder = project in self.files.repo.projects
+        name = self.target.full_stack if has_folder else self.listing[project, self.target.stack]["name"]
+        folder = None if has_folder else self._scratch
+        return State.of(self.must(project, "stack", "export", "--stack", name, folder=folder).out)
+
+    def _organisation(self) -> str:
+        """On Pulumi Cloud: the environment's, else the default one, else the user's own."""
+        if named := self.target.organization:
+            backend = json.loads(self.must("", "whoami", "--json", folder=self._scratch).out)["url"]
+            if not backend.startswith("http"):
+                raise Refusal(
+                    f"The environment file names the organization {named}, but Pulumi is logged in to {backend}, which "
+                    "has none. Run `pulumi login`, or remove `organization`."
+                )
+            return named
+        # The CLI says in words that there is no default.
+        default = self.must("", "org", "get-default", folder=self._scratch).out.split()
+        if len(default) == 1:
+            return default[0]
+        return str(json.loads(self.must("", "whoami", "--json", folder=self._scratch).out)["user"])
+
+    def _has_moved(self, project: str) -> bool:
+        return self._exported(project).fingerprint != self.state(project).fingerprint
+
+    def _refuse_a_backend_of_its_own(self, project: str) -> None:
+        """A stack that was made anywhere else would never be listed, and one made in the frozen copy would be lost."""
+        here, listed = (
+            json.loads(self.must(project, "whoami", "--json", folder=folder).out)["url"]
+            for folder in (None, self._scratch)
+        )
+        if here != listed or re.match("file://(?![/~])", here):
+            raise Refusal(
+                f"{project} would keep its state in {here}, which depends on the folder that Pulumi runs in. "
+                "Name one `backend` for all projects in the environment file, with a whole path if it is a folder."
+            )
+
+    def _keep_key(self, project: str, before: bytes) -> list[str]:
+        if self.target.simulated:
+            return []
+        cited = layout.stack_file(project, self.target.stack)
+        return secrets_key.keep(before, self._stack_file(project), self.target.repo.root / cited, cited)
+
+    @property
+    def _secrets_provider(self) -> str | None:
+        return None if self.target.simulated else self.target.environment.secrets_provider
+
+    def _stack_file(self, project: str) -> Path:
+        return self.files.repo.root / layout.stack_file(project, self.target.stack)
+
+    def _has_key(self, project: str) -> bool:
+        path = self._stack_file(project)
+        return path.exists() and any(key in settings_file.read(path).values for key in stack_file.SECRETS_KEYS)
+
+    def _provider_flag(self, project: str, otherwise: str | None = None) -> list[str]:
+        """Unless told the provider of a stack file's key, `stack init` drops the key for the backend's default."""
+        provider = otherwise
+        if self._has_key(project):
+            provider = settings_file.read(self._stack_file(project)).values.get("secretsprovider") or "passphrase"
+        return [f"--secrets-provider={provider}"] if provider else []
+
+    def _lacks_provider(self, project: str) -> bool:
+        return bool(self._secrets_provider) and not self._has_key(project)
+
+    def _settings(self, project: str, *, copy: bool) -> list[str]:
+        """Pulumi writes a key for secrets into a stack file that has none. A copy takes that write instead.
+
+        A stack that CI created has none in the next checkout, and gets the environment's provider again.
+        """
+        if self._has_key(project) or not (copy or self._lacks_provider(project)):
+            return []
+        source, copied = self._stack_file(project), self._folder() / "settings.yaml"
+        if not source.exists():
+            source = copied
+            source.touch()
+        copied.write_text(
+            stack_file.rewritten(source, top={"secretsprovider": self._secrets_provider}), encoding="utf-8"
+        )
+        return [f"--config-file={copied}"]
+
+    def _stand_in_stack(self, project: str, folder: Path) -> dict[str, str]:
+        """An empty stack in a scratch backend, written as `stack init` would, which spends a second on a key."""
+        name, stacks = self.target.stack, folder / ".pulumi/stacks" / project
+        stacks.mkdir(parents=True)
+        (folder / ".pulumi/meta.yaml").write_text("version: 1\n", encoding="utf-8")
+        empty = {"version": 3, "checkpoint": {"stack": f"{OWN_BACKENDS_ORGANIZATION}/{project}/{name}"}}
+        (stacks / f"{name}.json").write_text(json.dumps(empty), encoding="utf-8")
+        passphrase = {} if self._has_key(project) else {"PULUMI_CONFIG_PASSPHRASE": "nothing is encrypted with this"}
+        return {BACKEND: folder.as_uri()} | passphrase
+
+    def _operate(
+        self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None = None
+    ) -> StackResult:
+        self.progress.begin(project, doing)
+        result = self._turns.take(lambda: self._attempt(project, doing, arguments, variables))
+        result.errors = [self._explained(project, error) for error in result.errors]
+        result.warnings = list(map(self.files.with_real_paths, result.warnings))
+        self.progress.end(project, "done" if result.status is Status.OK else result.status)
+        return result
+
+    def _attempt(
+        self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None
+    ) -> StackResult:
+        log, listener = self._folder() / "events.json", Listener(project, is_preview=doing in ("preview", "refresh"))
+        log.touch()
+        with log.open("rb") as events:
+
+            def listen() -> None:
+                while (line := events.readline()).endswith(b"\n"):
+                    listener.hear(line)
+                events.seek(-len(line), 1)
+                busy = f" Working on {', '.join(listener.in_flight)}." if listener.in_flight else ""
+                self.progress.update(project, f"{listener.done} steps so far.{busy}")
+
+            # A scratch backend has no organisations.
+            stack = self.target.stack if BACKEND in (variables or {}) else self.target.full_stack
+            command = [*arguments, "--stack", stack, f"--event-log={log}"]
+            finished = self._run(project, command, variables=variables, tick=listen)
+            listen()
+        result = listener.close()
+        if any(violation.is_mandatory for violation in result.violations):
+            result.status = Status.REFUSED
+        elif finished.status:
+            result.status = Status.FAILED
+            if self.processes.interrupted.is_set():
+                result.errors = ["Interrupted. Run the same command again to carry on."]
+            result.errors = result.errors or [finished.err.strip() or finished.out.strip()]
+        return result
+
+    def _explained(self, project: str, error: str) -> str:
+        error = self.files.with_real_paths(error)
+        return f"{error.strip().removeprefix('error: ')}\n{advice.on_error(self.target, project, error)}".strip()
+
+    def must(self, project: str, *arguments: str, **options: Any) -> Finished:
+        finished = self._run(project, arguments, **options)
+        if finished.status:
+            raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed: {self._explained(project, finished.err)}")
+        return finished
+
+    def _run(
+        self,
+        project: str,
+        arguments: Sequence[str],
+        *,
+        folder: Path | None = None,
+        variables: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Finished:
+        command = self._command(arguments)
+        whole = self.target.variables | self.files.variables | QUIET | JUDGING | dict(variables or {})
+        return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)
+
+    def _command(self, arguments: Sequence[str]) -> list[str]:
+        return [self.target.pulumi, *arguments, "--non-interactive", "--color=never"]
+
+
+def _overtaken(project: str) -> StackResult:
+    return StackResult(project, Status.REFUSED, errors=[advice.on_overtaken(project)])

@@ -1,0 +1,17 @@
+"""Updates that would fail for a value in the state that has gone stale."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from gpuyard.changes.state import State
+from yard.deploy.engine.results import StackResult
+
+
+def needs_refresh(previewed: StackResult, read_state: Callable[[], State]) -> bool:
+    """An update of a schedule resends its recorded start time, and AWS refuses one in the past."""
+    updated = {
+        step.deployed_urn for step in previewed.steps if (step.op, step.kind) == ("update", "aws.autoscaling.Schedule")
+    }
+    resources = read_state().resources if updated else []
+    starts = (each["outputs"].get("startTime") for each in resources if each["urn"] in updated)
+    return any(start and datetime.fromisoformat(start) < datetime.now(UTC) for start in starts)

@@ -1,0 +1,126 @@
+"""Whether a workflow may reach an environment's clouds, and its credentials there. No key is stored anywhere."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlencode
+
+from gpuyard.contracts import CiAccess
+from gpuyard.contracts.ci import LONGEST_SESSION_SECONDS
+from gpuyard.errors import Refusal
+from gpuyard.project import Context
+from gpuyard.settings import layout
+from gpuyard.settings.environment import Aws
+from gpuyard.settings.principals import SIGNED_IN
+from yard.clouds.identity import impersonation_url
+from yard.deploy.github import api
+from yard.repo import Repo
+from yard.repo.check import Checked
+
+Purpose = Literal["preview", "deploy"]
+TOKEN_URL, TOKEN_KEY = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
+
+
+def declared(repo: Repo, checked: Checked) -> CiAccess | None:
+    """What ci-access makes, from its settings alone: its outputs can't be read before signing in."""
+    project = checked.projects.get(CiAccess.project)
+    if project is None or project.settings is None or any(not problem.warning for problem in project.problems):
+        return None
+    context = Context(repo.root, project.name, checked.stack, checked.environment_name, checked.environment)
+    return next((each for each in project.settings.outline(context) if isinstance(each, CiAccess)), None)
+
+
+def obstacle(checked: Checked, access: CiAccess | None, variables: Mapping[str, str]) -> str | None:
+    """Why the environment isn't set up for the repository that the workflow runs in."""
+    if access is None:
+        return f"{layout.stack_file(CiAccess.project, checked.stack)} is missing or at fault"
+    if not checked.environment.backend:
+        return f"{layout.environment_file(checked.environment_name)} names no backend"
+    if not access.repository:
+        return f"{layout.stack_file(CiAccess.project, checked.stack)} names no repository"
+    if access.repository.lower() != variables.get("GITHUB_REPOSITORY", "").lower():
+        return f"ci-access trusts another repository, {access.repository}"
+    return None
+
+
+def has_token(variables: Mapping[str, str]) -> bool:
+    return bool(variables.get(TOKEN_URL) and variables.get(TOKEN_KEY))
+
+
+def sign_in(
+    checked: Checked, access: CiAccess, purpose: Purpose, variables: Mapping[str, str], folder: Path
+) -> dict[str, str]:
+    """The variables that make the clouds' tools act as the role. They refer to a file in `folder`."""
+    if not has_token(variables):
+        raise Refusal("GitHub offers this job no OIDC token. Give the job the permission `id-token: write`.")
+    # A pull request's preview must not become the environment's deploy role.
+    found = {SIGNED_IN: "1"}
+    deploys = purpose == "deploy"
+    if aws := checked.environment.aws:
+        found |= _on_aws(aws, str(access.deploy_role_arn if deploys else access.preview_role_arn), variables)
+    if gcp := checked.environment.gcp:
+        if not access.workload_identity_provider:
+            raise Refusal(
+                f"Signing in to Google needs ci-access:googleProjectNumber in "
+                f"{layout.stack_file(CiAccess.project, checked.stack)}. "
+                f"`gcloud projects describe {gcp.project}` shows it."
+            )
+        account = access.deploy_service_account if deploys else access.preview_service_account
+        file = folder / "google.json"
+        file.touch(mode=0o600)
+        file.write_text(json.dumps(_on_google(str(access.workload_identity_provider), str(account), variables)))
+        found |= dict.fromkeys(("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE"), str(file))
+        found["CLOUDSDK_CORE_PROJECT"] = gcp.project
+    return found
+
+
+def _token_url(audience: str, variables: Mapping[str, str]) -> str:
+    url = variables[TOKEN_URL]
+    return f"{url}{'&' if '?' in url else '?'}{urlencode({'audience': audience})}"
+
+
+def _on_aws(aws: Aws, role: str, variables: Mapping[str, str]) -> dict[str, str]:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    from yard.clouds.aws import Account
+
+    token = api.call("GET", _token_url("sts.amazonaws.com", variables), variables[TOKEN_KEY])["value"]
+    try:
+        granted = (
+            Account(aws, variables)
+            .client("sts")
+            .assume_role_with_web_identity(
+                RoleArn=role,
+                RoleSessionName=f"github-{variables.get('GITHUB_RUN_ID', 'run')}",
+                WebIdentityToken=token,
+                DurationSeconds=LONGEST_SESSION_SECONDS,
+            )["Credentials"]
+        )
+    except (BotoCoreError, ClientError) as error:
+        raise Refusal(
+            f"AWS didn't let this workflow assume {role}: {error}\n"
+            "Check that ci-access is deployed, with this repository in GitHub's letter case and with this branch."
+        ) from None
+    return {
+        "AWS_ACCESS_KEY_ID": granted["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": granted["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": granted["SessionToken"],
+        "AWS_REGION": aws.region,
+    }
+
+
+def _on_google(provider: str, account: str, variables: Mapping[str, str]) -> dict[str, object]:
+    """Google's libraries fetch GitHub's token themselves, again whenever theirs runs out."""
+    return {
+        "type": "external_account",
+        "audience": f"//iam.googleapis.com/{provider}",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": "https://sts.googleapis.com/v1/token",
+        "service_account_impersonation_url": impersonation_url(account),
+        "credential_source": {
+            "url": _token_url(f"https://iam.googleapis.com/{provider}", variables),
+            "headers": {"Authorization": f"Bearer {variables[TOKEN_KEY]}"},
+            "format": {"type": "json", "subject_token_field_name": "value"},
+        },
+    }

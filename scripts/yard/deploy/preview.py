@@ -1,0 +1,95 @@
+"""The cascading preview: each stack is previewed against what its upstream stacks plan to export."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from yard.deploy import attachments, gate, leftovers
+from yard.deploy.engine.results import StackResult, Status, shared
+from yard.deploy.engine.schedule import run_in_order
+from yard.deploy.engine.stacks import Engine, Outputs
+from yard.deploy.report import guardrails
+from yard.deploy.report.model import Report
+from yard.repo.check import Checked
+
+
+@dataclass(frozen=True)
+class Previewer:
+    engine: Engine
+    checked: Checked
+    allowed: Collection[str] = ()
+    guards_a_deploy: bool = True
+    """A preview that is only shown needn't record the state that it saw."""
+
+    def with_undeployed_upstream(self, names: Sequence[str]) -> list[str]:
+        chosen, projects = set(names), self.checked.projects
+        for name in reversed(projects):
+            if name in chosen:
+                chosen.update(each for each in projects[name].upstream if not self.engine.is_deployed(each))
+        return [name for name in projects if name in chosen]
+
+    def cascade(self, names: Sequence[str], *, refresh: bool = False) -> dict[str, StackResult]:
+        def work(name: str, upstream: Mapping[str, StackResult]) -> StackResult:
+            # A stack that a policy refuses still shows what it would export.
+            if blocked := [
+                each for each, result in upstream.items() if result.status is not Status.OK and not result.outputs
+            ]:
+                return skipped(name, f"It reads {' and '.join(blocked)}, which could not be previewed.")
+            planned = {each: result.outputs for each, result in upstream.items() if alters_outputs(result)}
+            return self.preview(name, planned, refresh=refresh and self.engine.is_deployed(name))
+
+        return run_in_order({name: self.checked.projects[name].upstream for name in names}, work, most_at_once())
+
+    def preview(
+        self, name: str, planned: Outputs, *, refresh: bool = False, after: StackResult | None = None
+    ) -> StackResult:
+        """`after` is an earlier preview of the stack, whose findings in the cloud still hold."""
+        engine = self.engine
+        if engine.processes.interrupted.is_set():
+            return skipped(name, "Interrupted.")
+        deployed: Outputs = {}
+        if self.guards_a_deploy or name not in engine.sizes:
+            engine.state(name)  # Before the preview reads it, so that any later write counts as one.
+            deployed = {each: outputs for each, outputs in self.deployed_upstream(name).items() if each not in planned}
+        if name not in engine.sizes:
+            # Its stand-in lives in a scratch backend, where no reference would find the others.
+            planned, deployed = {**deployed, **planned}, {}
+        result = engine.preview(name, planned, deployed, refresh=refresh)
+        if result.status is Status.FAILED:
+            result.outputs = {}
+        if refresh:
+            result.detachments = attachments.detachments(engine, result)
+        elif after:
+            result.drifted, result.detachments = after.drifted, after.detachments
+        result.steps += result.detachments
+        gate.judge(engine, result, self.allowed)
+        settings = self.checked.projects[name].settings
+        if any(step.advice for step in result.steps) and not (settings and settings.takes_renames()):
+            for step in result.steps:
+                step.advice = None
+        leftovers.protect(engine, self.checked, result)
+        return result
+
+    def deployed_upstream(self, name: str) -> Outputs:
+        return {each: self.engine.state(each).outputs for each in self.checked.projects[name].upstream}
+
+    def report(self, command: str, results: dict[str, StackResult], *, since: str | None = None) -> Report:
+        """`since` is the commit that a reviewer compares with."""
+        report = Report.of(command, self.engine.target, self.checked, results)
+        report.guardrails = guardrails.changes(self.engine, self.checked, report.stacks, since)
+        report.notes += gate.unused_approvals(self.allowed, report.stacks)
+        report.notes += leftovers.notes(self.engine, self.checked)
+        return report
+
+
+def most_at_once() -> int:
+    """A preview mostly computes, and takes some hundred MB."""
+    return min(8, (os.cpu_count() or 1) + 1)
+
+
+def alters_outputs(result: StackResult) -> bool:
+    return shared(result.outputs) != shared(result.old_outputs)
+
+
+def skipped(name: str, why: str) -> StackResult:
+    return StackResult(name, Status.SKIPPED, notes=[why])

@@ -1,0 +1,129 @@
+"""Deploys stacks in order, each only after a preview of the same files, state and upstream outputs passed the gate."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from gpuyard.changes.steps import Step, name_in
+from gpuyard.errors import Refusal
+from yard.clouds.target import Target
+from yard.deploy import attachments, gate, preview, selection
+from yard.deploy.engine import advice
+from yard.deploy.engine.results import StackResult, Status, shared
+from yard.deploy.engine.schedule import run_in_order
+from yard.deploy.engine.stacks import Engine, Outputs
+from yard.deploy.preview import Previewer, skipped
+from yard.deploy.report import terminal
+from yard.deploy.report.model import Report
+from yard.output import confirmation
+from yard.output.console import remark
+from yard.repo import check
+
+
+def up(
+    target: Target,
+    projects: Sequence[str] | None,
+    *,
+    yes: bool,
+    allowed: Collection[str] = (),
+    refresh: bool = False,
+    verbose: bool = False,
+    command: str = "up",
+) -> Report:
+    """Freezes the repo, previews, asks unless `yes`, and deploys what passed the gate."""
+    with Engine.on(target, frozen=True) as engine:
+        checked = check.sound(engine.files.repo, target.name)
+        names = selection.named(engine.files.repo, checked, projects)
+        previewer, plan = Previewer(engine, checked, allowed), dict[str, StackResult]()
+        # With nothing deployed and nobody to ask, the preview before each deploy is all that is needed.
+        if any(map(engine.is_deployed, names)) or not yes:
+            with engine.working():
+                plan = previewer.cascade(names, refresh=refresh)
+            hold_back(checked, plan)
+        if not yes and (ready := [name for name, each in plan.items() if each.status is Status.OK and _has_work(each)]):
+            remark(terminal.render(previewer.report("preview", plan), unfold=verbose))
+            confirmation.confirm(f"Deploy {', '.join(ready)} to {target.stack}?")
+        with engine.working():
+            results = run_in_order(
+                {name: checked.projects[name].upstream for name in names},
+                lambda name, upstream: _deploy(previewer, name, plan.get(name), upstream),
+                max(1, len(names)),
+            )
+        return previewer.report(command, results)
+
+
+def refuse_what_is_unsafe(result: StackResult) -> StackResult:
+    if result.status is Status.OK and gate.unapproved(result):
+        result.status = Status.REFUSED
+    return result
+
+
+def hold_back(checked: check.Checked, plan: dict[str, StackResult]) -> None:
+    """New outputs that a deployed dependent can't take mustn't go out, or they would break it where it stands."""
+    for name in reversed(plan):
+        result = refuse_what_is_unsafe(plan[name])
+        if result.status in (Status.FAILED, Status.REFUSED) and result.old_outputs:
+            for upstream in (plan[each] for each in checked.projects[name].upstream if each in plan):
+                if upstream.status is Status.OK and upstream.old_outputs and preview.alters_outputs(upstream):
+                    upstream.status = Status.REFUSED
+                    upstream.errors.append(
+                        f"Held back: its outputs would change, and {name}, which reads them, can't be deployed. "
+                        f"Mend {name} first, or name only {upstream.project} to deploy it anyway."
+                    )
+
+
+def _has_work(result: StackResult) -> bool:
+    return result.has_changes or bool(result.drifted)
+
+
+def _deploy(
+    previewer: Previewer, name: str, planned: StackResult | None, upstream: Mapping[str, StackResult]
+) -> StackResult:
+    engine = previewer.engine
+    if planned and planned.status is not Status.OK:
+        return planned
+    if blocked := [each for each, result in upstream.items() if result.status is not Status.OK]:
+        return skipped(name, f"It reads {' and '.join(blocked)}, which was not deployed.")
+    if engine.processes.interrupted.is_set():
+        return skipped(name, "Interrupted.")
+    if pending := [*map(name_in, engine.state(name).pending_creations)]:
+        return StackResult(name, Status.REFUSED, errors=[advice.on_pending(engine.target, name, pending)])
+    # `up --refresh` would act on whatever it found, which nobody has judged. So the state takes it in first.
+    is_refreshed = planned is not None and bool(planned.refreshed) and _has_work(planned)
+    if is_refreshed and (recorded := engine.refresh(name)).status is not Status.OK:
+        return recorded
+    deployed = previewer.deployed_upstream(name)
+    if planned is None or is_refreshed or _shared(planned.judged_against) != _shared(deployed):
+        judged = refuse_what_is_unsafe(previewer.preview(name, {}, after=planned))
+    else:
+        judged = planned
+    if judged.status is not Status.OK or not judged.has_changes:
+        return judged
+    if engine.processes.interrupted.is_set():
+        return skipped(name, "Interrupted.")
+    for count, step in enumerate(judged.detachments):
+        try:
+            attachments.detach(engine, step)
+        except Refusal as refusal:
+            return StackResult(name, Status.FAILED, judged.detachments[:count], errors=[str(refusal)], applied=True)
+    result = engine.up(name, deployed, [step.deployed_urn for step in judged.steps if step.removes])
+    gate.mark(result)
+    result.steps = [*judged.detachments, *(_as_judged(step, judged) for step in result.steps)]
+    result.old_outputs = judged.old_outputs
+    result.warnings = list(dict.fromkeys([*judged.warnings, *result.warnings]))
+    return result
+
+
+def _shared(outputs: Outputs) -> Outputs:
+    return {project: shared(dict(each)) for project, each in outputs.items()}
+
+
+def _as_judged(taken: Step, judged: StackResult) -> Step:
+    """A step that no preview showed keeps its own marks, so that the report doesn't call it harmless."""
+    for step in judged.steps:
+        if (
+            taken.urn in (step.urn, step.old_urn)
+            and step.op in (taken.op, "replace")
+            and step not in judged.detachments
+        ):
+            return replace(taken, danger=step.danger, allowed=step.allowed, caution=step.caution, advice=None)
+    return taken

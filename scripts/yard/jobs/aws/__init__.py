@@ -1,0 +1,1 @@
+"""What runs on Batch and on Fargate have in common."""

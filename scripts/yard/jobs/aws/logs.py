@@ -1,0 +1,55 @@
+"""Workers' output, from CloudWatch Logs."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from yard.jobs.aws.teams import Missing, Teams
+from yard.jobs.backend import LogLine
+
+POLL_SECONDS = 3.0
+LATE_POLLS = 3
+"""The log driver sends every five seconds, so the last lines arrive after the run has ended."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One attempt of one worker."""
+
+    worker: int
+    name: str
+
+
+class Logs:
+    def __init__(self, teams: Teams, team: str) -> None:
+        self._teams, self._team = teams, team
+        self._group = next(job.log_group for job in teams.published if job.team == team)
+        self._places: dict[str, str] = {}
+
+    def read(self, streams: Callable[[], Sequence[Stream]], is_over: Callable[[], bool] | None) -> Iterator[LogLine]:
+        """With `is_over`, follows until it holds."""
+        polls = LATE_POLLS if is_over else 1
+        while True:
+            if is_over is None or is_over():
+                polls -= 1
+            for stream in streams():
+                yield from self._new_lines(stream)
+            if polls == 0:
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _new_lines(self, stream: Stream) -> Iterator[LogLine]:
+        where = {"logGroupName": self._group, "logStreamName": stream.name, "startFromHead": True}
+        while True:
+            place = self._places.get(stream.name)
+            try:
+                page = self._teams.call(
+                    self._team, "logs", "get_log_events", **where, **({"nextToken": place} if place else {})
+                )
+            except Missing:
+                return
+            yield from (LogLine(stream.worker, event["message"]) for event in page["events"])
+            self._places[stream.name] = page["nextForwardToken"]
+            # A page in the middle can be empty. Only a token that comes back marks the end.
+            if page["nextForwardToken"] == place:
+                return

@@ -1,0 +1,130 @@
+"""Calls AWS for a team: with the caller's own credentials, and with the team's role where those are denied."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from gpuyard.errors import Refusal
+from gpuyard.jobs.published import BatchJob, FargateTask
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.names import Names
+from yard.clouds.aws import Account, code_of, is_denial, refusal
+
+Answer = TypeVar("Answer")
+Item = TypeVar("Item")
+MOST_AT_ONCE = 8
+"""A client keeps ten connections."""
+
+
+class Denied(Refusal):
+    """Neither the caller nor the team's role may."""
+
+
+class Missing(Refusal):
+    """There is no such thing, or not yet."""
+
+
+def at_once(ask: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """The answers, in order. The first is asked for alone, since it may have to sign in or find AWS unreachable."""
+    waiting = list(items)
+    first = list(map(ask, waiting[:1]))
+    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+        return [*first, *threads.map(ask, waiting[1:])]
+
+
+class Teams:
+    def __init__(self, own: Account, environment: Environment, names: Names) -> None:
+        self.own, self.environment, self.names = own, environment, names
+        self._assumed: dict[str, Account] = {}
+        self._failure: Refusal | None = None
+
+    def call(self, team: str, service: str, operation: str, /, **arguments: Any) -> Any:
+        return self._ask(team, lambda account: getattr(account.client(service), operation)(**arguments))
+
+    def all(self, team: str, service: str, operation: str, key: str, /, **arguments: Any) -> list[Any]:
+        return self._ask(team, lambda account: list(account.all(service, operation, key, **arguments)))
+
+    @cached_property
+    def published(self) -> list[BatchJob | FargateTask]:
+        """The jobs of every team that the caller may act for."""
+        # Batch and Fargate both ask, and waiting for an unreachable AWS once is enough.
+        if self._failure:
+            raise self._failure
+        try:
+            return [_parsed(parameter) for parameter in self._parameters()]
+        except Refusal as failure:
+            self._failure = failure
+            raise
+
+    @property
+    def caller(self) -> str:
+        """Whoever signed in, and not the team's role."""
+        return self._identity["Arn"]
+
+    def team_of(self, definition_arn: str) -> tuple[str, str] | None:
+        """The team and the job that a definition belongs to, if the caller may see them. The job may be gone."""
+        name = definition_arn.rpartition("/")[2].partition(":")[0]
+        if declared := next((job for job in self.published if job.definition == name), None):
+            return declared.team, declared.name
+        for team in {job.team for job in self.published}:
+            if name.startswith(start := self.names.definitions_of(team)):
+                return team, name.removeprefix(start)
+        return None
+
+    def _parameters(self) -> list[dict[str, str]]:
+        def of_team(team: str) -> list[dict[str, str]] | None:
+            try:
+                return self.all(team, "ssm", "get_parameters_by_path", "Parameters", Path=self.names.path("jobs", team))
+            except Denied:
+                return None
+
+        allowed = [each for each in at_once(of_team, self.environment.all_teams) if each is not None]
+        if not allowed:
+            raise Denied(
+                f"{self._identity['Arn']} may act for no team in account {self.own.aws.account}. Sign in as another, "
+                "or have it added to a team's `members` in the environment file."
+            )
+        return [parameter for some in allowed for parameter in some]
+
+    @cached_property
+    def _identity(self) -> dict[str, str]:
+        return dict(self.own.client("sts").get_caller_identity())
+
+    def _ask(self, team: str, question: Callable[[Account], Answer]) -> Answer:
+        try:
+            if team in self._assumed or self._identity["Account"] == self.own.aws.account:
+                try:
+                    return question(self._assumed.get(team, self.own))
+                except ClientError as error:
+                    # A role's session lasts an hour, and following a run can take longer.
+                    if not (code_of(error).startswith("Expired") if team in self._assumed else is_denial(error)):
+                        raise
+            return question(self._assume(team))
+        except ClientError as error:
+            if is_denial(error):
+                raise Denied(f'{refusal(error)}\nOnly the `members` of team "{team}" may act for it.') from None
+            missing = code_of(error) == "ResourceNotFoundException"
+            raise (Missing(str(refusal(error))) if missing else refusal(error)) from None
+        except BotoCoreError as error:
+            raise refusal(error) from None
+
+    def _assume(self, team: str) -> Account:
+        role = self.own.aws.arn("iam", f"role/{self.names.role('team', team)}")
+        # The name shows in CloudTrail, and tells a team's members apart.
+        person = re.sub(r"[^\w+=,.@-]", "-", self._identity["Arn"].rpartition("/")[2], flags=re.ASCII)
+        self._assumed[team] = self.own.assuming(role, f"yard-{person}"[:64])
+        return self._assumed[team]
+
+
+def _parsed(parameter: dict[str, str]) -> BatchJob | FargateTask:
+    try:
+        values = json.loads(parameter["Value"])
+        return FargateTask.model_validate(values) if "cluster" in values else BatchJob.model_validate(values)
+    except (ValueError, TypeError):
+        fix = "Update it, or deploy ecs-batch again."
+        raise Refusal(f"This `yard` can't read the parameter {parameter['Name']}. {fix}") from None

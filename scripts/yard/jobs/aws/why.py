@@ -1,0 +1,98 @@
+"""Why a run on Batch or Fargate ended. Both pass on the words of ECS."""
+
+import re
+from dataclasses import replace
+
+from gpuyard.jobs.launcher import common as launcher
+from gpuyard.jobs.published import CANCEL_REASON
+from yard.jobs.backend import BAD_HOST, IDLE, NEVER_GATHERED, Cause, Explanation, State
+
+LOOK_AT_LOGS = "`yard job logs` shows its output."
+
+FITS_NO_HOST = Explanation(
+    Cause.FITS_NO_HOST,
+    "It fits no host that its queue's pools can launch.",
+    "Ask for less with --cpus, --memory or --gpus, or have a larger type or a higher ceiling given to the pool.",
+)
+NO_CAPACITY = Explanation(
+    Cause.NO_CAPACITY,
+    "AWS has no capacity of the kind that it needs.",
+    "Try later, or have more types or zones, or a capacity reservation, added to the pool.",
+)
+QUOTA = Explanation(
+    Cause.QUOTA,
+    "The account's vCPU quota is used up.",
+    "`yard doctor` shows which quota to raise. Until then, it takes other work ending.",
+)
+TIMED_OUT = Explanation(Cause.TIMED_OUT, "It ran past its timeout.", "Submit it with a longer --timeout.")
+CANCELLED = Explanation(Cause.CANCELLED, "It was cancelled.")
+UNTROUBLED = {
+    State.CANCELLED: CANCELLED,
+    State.RUNNING: Explanation(Cause.NONE, "It is running."),
+    State.SUCCEEDED: Explanation(Cause.NONE, "It succeeded."),
+}
+PREEMPTED = Explanation(
+    Cause.PREEMPTED,
+    "AWS took its host away, and it has no attempt left.",
+    "Submit it again with --env CHECKPOINT_URI=<its folder> to resume, or use an on-demand pool.",
+)
+LAUNCHERS_CODES = {
+    launcher.TIMED_OUT: TIMED_OUT,
+    launcher.RECLAIMED: PREEMPTED,
+    launcher.NEVER_GATHERED: NEVER_GATHERED,
+    launcher.IDLE: IDLE,
+    launcher.BAD_HOST: BAD_HOST,
+}
+SIGNS = (
+    (CANCEL_REASON, CANCELLED),
+    ("duration exceeded timeout", TIMED_OUT),
+    (
+        "Host EC2|Spot Task was interrupted|SpotInterruption|TerminationNotice",
+        PREEMPTED,
+    ),
+    (
+        "OutOfMemory",
+        Explanation(Cause.OUT_OF_MEMORY, "It used more memory than it asked for.", "Submit it with more --memory."),
+    ),
+    (
+        "CannotPull|registry auth",
+        Explanation(
+            Cause.IMAGE_PULL,
+            "Its image could not be pulled.",
+            "Check that the tag exists for the host's architecture, and that the network has a way to the registry.",
+        ),
+    ),
+    (
+        "Cannot(Start|Create|Inspect)Container|ResourceInitializationError|DockerTimeoutError|TaskFailedToStart",
+        Explanation(
+            Cause.CANNOT_START,
+            "Its container could not start.",
+            "Check that the image has the command's program, and that the job's secrets exist.",
+        ),
+    ),
+    ("MISCONFIGURATION:(JOB_RESOURCE|COMPUTE_ENVIRONMENT_MAX)", FITS_NO_HOST),
+    ("VcpuLimitExceeded|MaxSpotInstanceCountExceeded|more vCPU capacity than|limit on the number of vCPUs", QUOTA),
+    (
+        "INSUFFICIENT_INSTANCE_CAPACITY|InsufficientInstanceCapacity|do not have sufficient|Capacity is unavailable",
+        NO_CAPACITY,
+    ),
+)
+
+
+def recognised(words: str) -> Explanation | None:
+    found = next((known for sign, known in SIGNS if re.search(sign, words)), None)
+    return found and Explanation(found.cause, found.sentence, found.fix, words)
+
+
+def ended(words: str, exit_code: int | None, who: str = "It") -> Explanation:
+    if known := recognised(words):
+        return known
+    if known := LAUNCHERS_CODES.get(exit_code or 0):
+        return replace(known, evidence=words)
+    if exit_code:
+        return Explanation(Cause.JOB_FAILED, f"{who} exited with status {exit_code}.", LOOK_AT_LOGS, words)
+    return Explanation(Cause.UNKNOWN, "It failed for a reason that yard doesn't know.", LOOK_AT_LOGS, words)
+
+
+def joined(*reasons: str | None) -> str:
+    return "; ".join(dict.fromkeys(filter(None, reasons)))

@@ -1,0 +1,299 @@
+"""Runs on AWS Batch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from gpuyard.errors import Problem, Refusal
+from gpuyard.jobs import job_limits
+from gpuyard.jobs.launcher.common import BAD_HOST, RECLAIMED
+from gpuyard.jobs.model import Job, Mode
+from gpuyard.jobs.published import CANCEL_REASON, BatchJob, HostShape, Runnable
+from gpuyard.limits import batch
+from yard.jobs import shells
+from yard.jobs.aws import containers as aws_containers
+from yard.jobs.aws import why as aws_why
+from yard.jobs.aws.logs import Logs, Stream
+from yard.jobs.aws.teams import Denied, Teams, at_once
+from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
+from yard.jobs.batch import queues
+from yard.jobs.batch import why as batch_why
+from yard.jobs.batch.capacity_blocks import Blocks
+from yard.jobs.plans import fit_problems, need_of
+
+Document = dict[str, Any]
+MOST_DESCRIBED = 100
+PROCESSES = "PET_NPROC_PER_NODE"
+STATES = {"RUNNING": State.RUNNING, "SUCCEEDED": State.SUCCEEDED, "FAILED": State.FAILED}
+
+
+class Batch(aws_containers.OnAws):
+    name = "batch"
+
+    def __init__(self, teams: Teams) -> None:
+        super().__init__(teams)
+        self._moved: dict[tuple[str, str], BatchJob] = {}
+        self._definitions: dict[str, Document] = {}
+        self._blocks = Blocks(teams)
+
+    def jobs(self) -> Sequence[BatchJob]:
+        return list(self._jobs.values())
+
+    def declared(self, job: Runnable) -> Declared:
+        return aws_containers.declared_by(_own(job), self._container(job))
+
+    def in_queue(self, job: Runnable, queue: str) -> BatchJob:
+        if (job.name, queue) not in self._moved:
+            self._moved[job.name, queue] = queues.moved(self._teams, _own(job), queue)
+        return self._moved[job.name, queue]
+
+    def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
+        job = _own(request.job)
+        yield from aws_containers.problems(request, settings, self.declared(job))
+        yield from job_limits.on_batch((), settings)
+        if job.on_fargate:
+            yield from job_limits.on_fargate_queue((), settings, need_of(request), max(p.max_vcpus for p in job.pools))
+        else:
+            yield from job_limits.on_batch_hosts((), settings)
+        # Batch gives each worker of a distributed job a host of its own.
+        yield from fit_problems(request, lambda _: 1)
+        yield from (problem for problem in self._blocks.problems(job, request) if not problem.warning)
+        for name in sorted(name for name, value in request.env.items() if not value):
+            yield Problem(("env",), f"Batch drops a variable that is empty. Give {name} a value.")
+
+    def remarks(self, request: Request) -> Iterator[str]:
+        yield from super().remarks(request)
+        yield from (problem.message for problem in self._blocks.problems(_own(request.job), request))
+
+    def submit(self, request: Request) -> Run:
+        job = _own(request.job)
+        overrides = self._overrides(job, request)
+        shape: Document = {"containerOverrides": overrides}
+        if job.mode is Mode.DISTRIBUTED:
+            nodes = [{"targetNodes": "0:", **shape}]
+            shape = {"nodeOverrides": {"numNodes": request.workers, "nodePropertyOverrides": nodes}}
+        elif request.workers >= batch.MIN_ARRAY_SIZE:
+            shape["arrayProperties"] = {"size": request.workers}
+        if request.timeout_seconds:
+            shape["timeout"] = {"attemptDurationSeconds": request.timeout_seconds * (_retries_in_place(job) + 1)}
+        shape |= retrying(job)
+        answer = self._call(
+            job.team,
+            "submit_job",
+            jobName=request.id,
+            jobQueue=job.queue,
+            jobDefinition=self._definition(job)["jobDefinitionArn"],
+            shareIdentifier=job.share_identifier,
+            tags=job.tags,
+            # Unlike a variable, this comes back with the description of any kind of job.
+            parameters={aws_containers.RECORD: request.record.to_json()},
+            **shape,
+        )
+        now = datetime.now(UTC)
+        known = request.id, job.name, job.team, self.name, answer["jobId"]
+        return Run(*known, State.WAITING, request.workers, now, record=request.record)
+
+    def runs(self, prefix: str = "") -> Iterator[Run]:
+        # Without a filter, Batch lists one status at a time.
+        name, start = ("JOB_NAME", prefix) if prefix else ("JOB_DEFINITION", self._teams.names.scope)
+        filters = [{"name": name, "values": [f"{start}*"]}]
+        others = {queues.cloud_name(self._teams, each): job.team for job in self.jobs() for each in job.queues}
+        teams = others | {job.queue: job.team for job in self.jobs()}
+
+        def listed(queue: str) -> list[Document]:
+            return self._teams.all(
+                teams[queue], "batch", "list_jobs", "jobSummaryList", jobQueue=queue, filters=filters
+            )
+
+        for jobs in at_once(listed, teams):
+            for job in jobs:
+                owner = self._teams.team_of(job.get("jobDefinition", ""))
+                if owner and job["jobName"].startswith(prefix) and not {":", "#"} & set(job["jobId"]):
+                    yield _run_of(job, *owner)
+
+    def refresh(self, run: Run) -> Run:
+        return _run_of(self._described(run), run.team, run.job)
+
+    def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
+        found, places = dict[str, Document](), dict[str, list[str]]()
+        for start in range(0, len(runs), MOST_DESCRIBED):
+            some = [run.handle for run in runs[start : start + MOST_DESCRIBED]]
+            found |= {job["jobId"]: job for job in self._call(runs[start].team, "describe_jobs", jobs=some)["jobs"]}
+
+        def whole(run: Run, job: Document) -> Run:
+            run, queue = _run_of(job, run.team, run.job), job["jobQueue"]
+            if run.state is State.WAITING and queue not in places:
+                places[queue] = self._front_of(run.team, queue)
+            front = places.get(queue, [])
+            pools = dict.fromkeys(host.pool for host in self._hosts_behind(run, queue))
+            pool = queues.pool_of(self._teams, job) or " or ".join(pools) or None
+            return replace(run, pool=pool, position=front.index(run.handle) + 1 if run.handle in front else None)
+
+        return [whole(run, found[run.handle]) if run.handle in found else run for run in runs]
+
+    def _front_of(self, team: str, queue: str) -> list[str]:
+        """The runs of the first hundred jobs. A role that version 0.1 made may not ask."""
+        with suppress(Denied):
+            jobs = self._call(team, "get_job_queue_snapshot", jobQueue=queue).get("frontOfQueue", {}).get("jobs", ())
+            return list(dict.fromkeys(each["jobArn"].rpartition("/")[2].partition(":")[0] for each in jobs))
+        return []
+
+    def session(self, run: Run, wish: shells.Wish) -> shells.Session:
+        worker = self._workers(run, self._described(run), wish.worker).get(wish.worker, {})
+        if worker.get("status") != "RUNNING":
+            raise Refusal(f"Worker {wish.worker} of {run.id} is not running. Choose another with --worker.")
+        return shells.through_ecs(self._teams, run.team, worker["container"]["taskArn"], wish)
+
+    def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
+        job = self._described(run)
+
+        def streams() -> list[Stream]:
+            found = []
+            for index, each in self._workers(run, job, worker).items():
+                containers = [holder.get("container", {}) for holder in (*each.get("attempts", ()), each)]
+                found += [Stream(index, one["logStreamName"]) for one in containers if one.get("logStreamName")]
+            return list(dict.fromkeys(found))
+
+        is_over = (lambda: self.refresh(run).state.is_over) if follow and not run.state.is_over else None
+        return Logs(self._teams, run.team).read(streams, is_over)
+
+    def cancel(self, run: Run) -> None:
+        # Unlike CancelJob, this ends a job in any state.
+        self._call(run.team, "terminate_job", jobId=run.handle, reason=CANCEL_REASON)
+
+    def why(self, run: Run) -> Explanation:
+        job = self._described(run)
+        match _run_of(job, run.team, run.job).state:
+            case State.WAITING:
+                return batch_why.waiting(self._teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
+            case State.FAILED:
+                return batch_why.failed(job, self._workers(run, job))
+            case other:
+                return aws_why.UNTROUBLED[other]
+
+    @cached_property
+    def _jobs(self) -> dict[str, BatchJob]:
+        published = (job for job in self._teams.published if isinstance(job, BatchJob))
+        return {job.name: queues.with_hosts(self._teams, job) for job in published}
+
+    def _hosts_behind(self, run: Run, queue: str) -> Sequence[HostShape]:
+        if (job := self._jobs.get(run.job)) is None:
+            return ()
+        name = queue.rpartition("/")[2]
+        chosen = next((each for each in job.queues if queues.cloud_name(self._teams, each) == name), None)
+        return (self.in_queue(job, chosen) if chosen else job).hosts
+
+    def _overrides(self, job: BatchJob, request: Request) -> Document:
+        variables = {"WORKER_COUNT": str(request.workers)}
+        if _retries_in_place(job):
+            variables["GPUYARD_TIMEOUT"] = str(request.timeout_seconds)
+        if job.mode is Mode.DISTRIBUTED and bool(request.gpus) != bool(job.gpus) and PROCESSES not in request.env:
+            variables[PROCESSES] = "gpu" if request.gpus else "1"
+        if job.takes_code and request.gpus != job.gpus:
+            variables["GPUYARD_GPUS"] = str(request.gpus)
+        sizes = {
+            "VCPU": (request.cpus, job.cpus),
+            "MEMORY": (request.memory_mib, job.memory_mib),
+            "GPU": (request.gpus, job.gpus),
+        }
+        overrides = aws_containers.overrides_of(request, job, self._container(job), variables)
+        if changed := [{"type": kind, "value": f"{new:.10g}"} for kind, (new, old) in sizes.items() if new != old]:
+            overrides["resourceRequirements"] = changed
+        return overrides
+
+    def _container(self, job: Runnable) -> Document:
+        return batch_why.container_of(self._definition(_own(job)))
+
+    def _definition(self, job: BatchJob) -> Document:
+        if job.name not in self._definitions:
+            which = {"jobDefinitionName": job.definition, "status": "ACTIVE"}
+            if not (found := self._teams.all(job.team, "batch", "describe_job_definitions", "jobDefinitions", **which)):
+                raise Refusal(f"Batch has no active definition {job.definition}. Deploy ecs-batch again.")
+            self._definitions[job.name] = max(found, key=lambda definition: definition["revision"])
+        return self._definitions[job.name]
+
+    def _described(self, run: Run) -> Document:
+        if not (found := self._call(run.team, "describe_jobs", jobs=[run.handle])["jobs"]):
+            raise Refusal(f"Batch no longer remembers {run.id}. Its output is still in CloudWatch Logs.")
+        return dict(found[0])
+
+    def _workers(self, run: Run, job: Document, only: int | None = None) -> dict[int, Document]:
+        """Those that Batch has made so far, by index."""
+        mark = "#" if "nodeProperties" in job else ":" if "size" in job.get("arrayProperties", {}) else None
+        if mark is None:
+            return {0: self._described(run)}
+        indexes = {f"{run.handle}{mark}{index}": index for index in range(_size(job)) if only in (None, index)}
+        ids, found = list(indexes), []
+        for start in range(0, len(ids), MOST_DESCRIBED):
+            found += self._call(run.team, "describe_jobs", jobs=ids[start : start + MOST_DESCRIBED])["jobs"]
+        return {indexes[each["jobId"]]: each for each in sorted(found, key=lambda each: indexes[each["jobId"]])}
+
+    def _call(self, team: str, operation: str, **arguments: Any) -> Any:
+        return self._teams.call(team, "batch", operation, **arguments)
+
+
+def _own(job: Runnable) -> BatchJob:
+    assert isinstance(job, BatchJob)
+    return job
+
+
+def _retries_in_place(job: BatchJob) -> int:
+    """The launcher makes these within one of Batch's attempts. Version 0.1 left a distributed job's to Batch."""
+    return 0 if job.mode is Mode.DISTRIBUTED and job.launcher_words is None else job.retries
+
+
+def retrying(job: BatchJob) -> Document:
+    """What a submission adds to its definition's retry rules. A job that version 0.1 published keeps its own."""
+    if job.launcher_words is None:
+        return {}
+    rules = [
+        {"onStatusReason": batch.reclaimed_status_reason(job.on_fargate), "action": "RETRY"},
+        # A job that saves and exits before its host dies doesn't match the first rule.
+        {"onExitCode": str(RECLAIMED), "action": "RETRY"},
+        {"onExitCode": str(BAD_HOST), "action": "RETRY"},
+        {"onReason": "*", "action": "EXIT"},
+    ]
+    return {"retryStrategy": {"attempts": job.attempts, "evaluateOnExit": rules}}
+
+
+def _size(job: Document) -> int:
+    return int(job.get("arrayProperties", {}).get("size") or job.get("nodeProperties", {}).get("numNodes") or 1)
+
+
+def _run_of(job: Document, team: str, name: str) -> Run:
+    state, reason = STATES.get(job["status"], State.WAITING), job.get("statusReason", "")
+    counts = job.get("arrayProperties", {}).get("statusSummary", {})
+    # An array stays PENDING while its workers run.
+    if state is State.WAITING and counts.get("RUNNING"):
+        state = State.RUNNING
+    if state is State.FAILED:
+        known = aws_why.recognised(reason)
+        # The queue, too, cancels jobs, and those have failed.
+        if known.cause is Cause.CANCELLED if known else job.get("isCancelled") or job.get("isTerminated"):
+            state = State.CANCELLED
+    detail = f"{counts.get('SUCCEEDED', 0)} of {_size(job)} workers done" if counts else ""
+    return Run(
+        id=job["jobName"],
+        job=name,
+        team=team,
+        backend=Batch.name,
+        handle=job["jobId"],
+        state=state,
+        workers=_size(job),
+        created=_time(job.get("createdAt")),
+        started=_time(job.get("startedAt")),
+        finished=_time(job.get("stoppedAt")),
+        exit_code=0 if state is State.SUCCEEDED else job.get("container", {}).get("exitCode"),
+        detail=f"{detail}, {counts['FAILED']} failed" if counts.get("FAILED") else detail,
+        gpus=batch_why.need_of(job).gpus * _size(job) if "jobQueue" in job else None,
+        record=aws_containers.record_of(
+            job.get("parameters", {}).get(aws_containers.RECORD), batch_why.container_of(job)
+        ),
+    )
+
+
+def _time(milliseconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None

@@ -1,0 +1,78 @@
+"""The queues that a Batch job may wait in, and the hosts behind them."""
+
+import re
+from typing import Any, TypeVar
+
+from gpuyard.aws.hosts.reservations import BLOCK_TAG
+from gpuyard.errors import Refusal, suggestion
+from gpuyard.jobs.published import AwsJob, BatchJob, BatchPool, HostShape
+from yard.jobs.aws.teams import Teams
+
+Job = TypeVar("Job", bound=AwsJob)
+
+
+def cloud_name(teams: Teams, queue: str) -> str:
+    return teams.names.of(queue, limit=128)
+
+
+def pool_name(teams: Teams, compute_environment: str) -> str:
+    """Its name ends in a suffix that the provider chooses."""
+    return compute_environment.removeprefix(f"{teams.names.scope}-").rpartition("-")[0]
+
+
+def pool_of(teams: Teams, job: dict[str, Any]) -> str | None:
+    """Batch doesn't say, but it names the ECS cluster of a job's task after the compute environment."""
+    found = re.search(
+        rf"{re.escape(teams.names.scope)}-[a-z0-9-]+?-[0-9a-f]{{26}}", job.get("container", {}).get("taskArn", "")
+    )
+    return pool_name(teams, found[0]) if found else None
+
+
+def moved(teams: Teams, job: BatchJob, queue: str) -> BatchJob:
+    """The job, as if it were declared in that queue."""
+    if cloud_name(teams, queue) == job.queue:
+        return job
+    if queue not in job.queues:
+        fix = suggestion(queue, job.queues) or "It was deployed with no choice of queues."
+        raise Refusal(
+            f'--queue: "{queue}" is not a queue that team "{job.team}" may use and that can run {job.name}. {fix}'
+        )
+    name = cloud_name(teams, queue)
+    if not (found := teams.call(job.team, "batch", "describe_job_queues", jobQueues=[name])["jobQueues"]):
+        raise Refusal(f"Batch has no queue {name}. Deploy ecs-batch again.")
+    which = {"computeEnvironments": [each["computeEnvironment"] for each in found[0]["computeEnvironmentOrder"]]}
+    pools = tuple(
+        BatchPool(
+            name=pool_name(teams, each["computeEnvironmentName"]),
+            max_vcpus=each["computeResources"]["maxvCpus"],
+            instance_types=each["computeResources"].get("instanceTypes", ()),
+            block=each.get("tags", {}).get(BLOCK_TAG),
+        )
+        for each in teams.all(job.team, "batch", "describe_compute_environments", "computeEnvironments", **which)
+    )
+    return with_hosts(teams, job.model_copy(update={"queue": name, "pools": pools}))
+
+
+def with_hosts(teams: Teams, job: Job) -> Job:
+    if not isinstance(job, BatchJob):
+        return job
+    catalogue, region = teams.environment.catalogue, teams.own.aws.region
+    hosts = []
+    for pool in job.pools:
+        for name in pool.instance_types:
+            if (machine := catalogue.ec2(name)) is None:
+                # This checkout is older than the deployment. Half a list would refuse what fits.
+                return job.model_copy(update={"hosts": ()})
+            if machine.vcpus <= pool.max_vcpus:
+                hosts.append(
+                    HostShape(
+                        pool=pool.name,
+                        name=name,
+                        vcpus=machine.vcpus,
+                        usable_memory_mib=machine.usable_memory_mib,
+                        gpus=machine.gpus,
+                        max_hosts=pool.max_vcpus // machine.vcpus,
+                        usd_per_hour=machine.price(region),
+                    )
+                )
+    return job.model_copy(update={"hosts": tuple(hosts)})

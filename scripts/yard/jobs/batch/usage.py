@@ -1,0 +1,175 @@
+"""Use of Batch: its queues now, and the records that ecs-batch keeps of jobs that have ended."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from gpuyard.jobs.launcher.common import RECLAIMED
+from gpuyard.jobs.launcher.reports import STREAM
+from gpuyard.jobs.published import Record
+from gpuyard.limits import batch
+from yard.jobs.aws import containers
+from yard.jobs.aws.teams import Denied, Missing, Teams
+from yard.jobs.aws.why import recognised
+from yard.jobs.backend import Cause
+from yard.jobs.batch import queues, why
+from yard.jobs.batch.backend import MOST_DESCRIBED
+from yard.jobs.plans import usd_per_worker
+from yard.jobs.usage.model import Attempt, Pool, Usage
+
+Document = dict[str, Any]
+OVER = ("SUCCEEDED", "FAILED")
+Reports = dict[tuple[str, int], dict[str, Document]]
+"""By a job's id and the attempt's number, each node's last."""
+
+
+class OnBatch:
+    def __init__(self, teams: Teams, usage: Usage, since: float) -> None:
+        self._teams, self._usage, self._since = teams, usage, since
+        self._declared = {job.definition: job for job in teams.published}
+        self._readable: list[str] = []
+        self._ended: dict[str, Document] = {}
+        self._reports: Reports = defaultdict(dict)
+
+    def gather(self) -> None:
+        for team in self._teams.environment.all_teams:
+            with suppress(Denied):
+                self._read_records(team)
+                self._readable.append(team)
+        if not self._readable:
+            self._usage.left_out.append("Batch: you may read no team's records. Deploy artifacts and ecs-batch again.")
+            return
+        self._usage.teams.update(self._readable)
+        pools = self._pools()
+        live = {job["jobId"]: (job, own) for queue, own in self._queues(pools) for job in self._unrecorded(queue)}
+        for job, own in live.values():
+            self._count(job, own)
+        for job in (self._ended | {key: job for key, (job, _) in live.items()}).values():
+            if (owner := self._team_of(job)) and owner in self._readable:
+                self._usage.attempts += self._attempts(job, owner)
+
+    def _read_records(self, team: str) -> None:
+        where = {"logGroupName": self._teams.names.path("usage", team), "startTime": int(max(self._since, 0) * 1000)}
+        try:
+            events = self._teams.all(team, "logs", "filter_log_events", "events", **where)
+        except Missing:
+            self._usage.left_out.append(
+                "Batch: runs older than a week, until ecs-batch is deployed again to keep records."
+            )
+            return
+        for event in sorted(events, key=lambda each: each["timestamp"]):
+            # Jobs write the launchers' stream, so it may hold anything.
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                said = json.loads(event["message"])
+                if event["logStreamName"] != STREAM:
+                    self._ended[said["detail"]["jobId"]] = said["detail"]
+                elif all(isinstance(said[key], int | float | None) for key in ("gpuUse", "savedAt")):
+                    self._reports[said["jobId"].partition("#")[0], said["attempt"]][said["jobId"]] = said
+
+    def _pools(self) -> dict[str, Pool]:
+        """By ARN."""
+        pools, catalogue = {}, self._teams.environment.catalogue
+        for each in filter(self._is_ours, self._all("describe_compute_environments", "computeEnvironments")):
+            sizes = each.get("computeResources", {})
+            hosts = [host for name in sizes.get("instanceTypes", ()) if (host := catalogue.ec2(name))]
+            most = batch.most_gpus(sizes.get("maxvCpus", 0), hosts, overshoots=False)
+            name = queues.pool_name(self._teams, each["computeEnvironmentName"])
+            pools[each["computeEnvironmentArn"]] = Pool(name, "batch", most)
+        self._usage.pools += pools.values()
+        return pools
+
+    def _queues(self, pools: dict[str, Pool]) -> Iterator[tuple[str, list[Pool]]]:
+        for queue in filter(self._is_ours, self._all("describe_job_queues", "jobQueues")):
+            order = sorted(queue["computeEnvironmentOrder"], key=lambda each: each["order"])
+            yield queue["jobQueueName"], [pools[arn] for each in order if (arn := each["computeEnvironment"]) in pools]
+
+    def _unrecorded(self, queue: str) -> Iterator[Document]:
+        """Jobs that go on, or whose record hasn't come. An array is given with its workers."""
+        filters = [{"name": "JOB_DEFINITION", "values": [f"{self._teams.names.scope}*"]}]
+        ids = []
+        for job in self._all("list_jobs", "jobSummaryList", jobQueue=queue, filters=filters):
+            is_past = job["status"] in OVER and job.get("stoppedAt", float("inf")) / 1000 < self._since
+            if not (is_past or job["jobId"] in self._ended or {":", "#"} & set(job["jobId"])):
+                workers = (f"{job['jobId']}:{index}" for index in range(job.get("arrayProperties", {}).get("size", 0)))
+                ids += [job["jobId"], *(each for each in workers if each not in self._ended)]
+        for start in range(0, len(ids), MOST_DESCRIBED):
+            some = ids[start : start + MOST_DESCRIBED]
+            yield from self._teams.call(self._readable[0], "batch", "describe_jobs", jobs=some)["jobs"]
+
+    def _count(self, job: Document, pools: list[Pool]) -> None:
+        if not pools or job["status"] in OVER or not (team := self._team_of(job)):
+            return
+        named = queues.pool_of(self._teams, job)
+        pool = next((each for each in pools if each.name == named), pools[0])
+        if job["status"] in ("STARTING", "RUNNING") and not _is_array(job):
+            gpus = why.need_of(job).gpus * _nodes(job)
+            pool.held[team] += gpus
+            if team in self._readable:
+                pool.runs.append(
+                    {"id": job["jobName"], "team": team, "submitter": _record(job).submitter, "gpus": gpus}
+                )
+        elif ":" not in job["jobId"]:
+            counts = job.get("arrayProperties", {}).get("statusSummary", {})
+            pool.waiting += not _is_array(job) or any(counts.get(each) for each in ("SUBMITTED", "PENDING", "RUNNABLE"))
+
+    def _attempts(self, job: Document, team: str) -> Iterator[Attempt]:
+        if _is_array(job) or "#" in job["jobId"]:
+            return
+        record, need, nodes = _record(job), why.need_of(job), _nodes(job)
+        definition = _definition(job)
+        price = record.usd_per_hour
+        if price is None and (declared := self._declared.get(definition)):
+            price = usd_per_worker(queues.with_hosts(self._teams, declared), need, self._teams.environment)
+        so_far: Document = {"startedAt": job.get("startedAt"), "stoppedAt": time.time() * 1000}
+        going = [so_far] if job["status"] == "RUNNING" else []
+        for number, each in enumerate([*job.get("attempts", ()), *going], start=1):
+            if not (each.get("startedAt") and each.get("stoppedAt")):
+                continue
+            reports = self._reports.get((job["jobId"], number), {}).values()
+            uses = [report["gpuUse"] for report in reports if report["gpuUse"] is not None]
+            known = recognised(each.get("statusReason", ""))
+            lost = each.get("container", {}).get("exitCode") == RECLAIMED or (known and known.cause is Cause.PREEMPTED)
+            yield Attempt(
+                team=team,
+                job=definition.removeprefix(self._teams.names.definitions_of(team)),
+                run=job["jobId"].partition(":")[0],
+                person=record.submitter,
+                gpus=need.gpus * nodes,
+                start=each["startedAt"] / 1000,
+                end=each["stoppedAt"] / 1000,
+                usd_per_hour=price and price * nodes,
+                gpu_use=sum(uses) / len(uses) if uses else None,
+                lost_from=max((report["savedAt"] or 0 for report in reports), default=0) if lost else None,
+            )
+
+    def _team_of(self, job: Document) -> str | None:
+        names, definition = self._teams.names, _definition(job)
+        return next(
+            (team for team in self._teams.environment.all_teams if definition.startswith(names.definitions_of(team))),
+            None,
+        )
+
+    def _is_ours(self, resource: Document) -> bool:
+        return bool(resource.get("tags", {}).get("stack") == self._teams.names.scope)
+
+    def _all(self, operation: str, key: str, **arguments: Any) -> list[Document]:
+        return self._teams.all(self._readable[0], "batch", operation, key, **arguments)
+
+
+def _definition(job: Document) -> str:
+    return str(job["jobDefinition"].rpartition("/")[2].partition(":")[0])
+
+
+def _record(job: Document) -> Record:
+    return containers.record_of(job.get("parameters", {}).get(containers.RECORD), {})
+
+
+def _is_array(job: Document) -> bool:
+    return "size" in job.get("arrayProperties", {})
+
+
+def _nodes(job: Document) -> int:
+    return int(job.get("nodeProperties", {}).get("numNodes", 1))

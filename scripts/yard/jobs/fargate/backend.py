@@ -1,0 +1,193 @@
+"""Runs of ECS tasks on Fargate."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from gpuyard.errors import Problem, Refusal
+from gpuyard.jobs import job_limits, packaged_launcher
+from gpuyard.jobs.model import Job
+from gpuyard.jobs.published import CANCEL_REASON, FargateTask, Runnable
+from gpuyard.limits import fargate
+from yard.jobs import shells
+from yard.jobs.aws import containers
+from yard.jobs.aws import why as aws_why
+from yard.jobs.aws.logs import Logs, Stream
+from yard.jobs.aws.teams import Teams
+from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
+from yard.jobs.batch.backend import MOST_DESCRIBED
+from yard.jobs.plans import need_of
+from yard.jobs.stores import split
+
+Document = dict[str, Any]
+BEFORE_RUNNING = ("PROVISIONING", "PENDING", "ACTIVATING")
+SETTLING = timedelta(minutes=5)
+
+
+class Fargate(containers.OnAws):
+    name = "fargate"
+
+    def __init__(self, teams: Teams) -> None:
+        super().__init__(teams)
+        self._definitions: dict[str, Document] = {}
+
+    def jobs(self) -> Sequence[FargateTask]:
+        return [task for task in self._teams.published if isinstance(task, FargateTask)]
+
+    def declared(self, job: Runnable) -> Declared:
+        return containers.declared_by(self._task(job), self._container(job))
+
+    def in_queue(self, job: Runnable, queue: str) -> Runnable:
+        raise Refusal(f"--queue: {job.name} is a task, which starts without a queue. Declare it under `jobs` for one.")
+
+    def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
+        if request.timeout_seconds:
+            fix = "Start the command with `timeout`, or use a job on a Fargate pool."
+            yield Problem(("timeout",), f"ECS gives a task no timeout. {fix}")
+        yield from containers.problems(request, settings, self.declared(request.job))
+        yield from job_limits.on_fargate((), need_of(request))
+
+    def submit(self, request: Request) -> Run:
+        task = self._task(request.job)
+        network = {"subnets": task.subnets, "securityGroups": [task.security_group], "assignPublicIp": "DISABLED"}
+        declared = self._definition(task)
+        tags = {tag["key"]: tag["value"] for tag in declared.get("tags", ())} | task.tags
+        answer = self._call(
+            task.team,
+            "run_task",
+            cluster=task.cluster,
+            taskDefinition=task.definition,
+            launchType="FARGATE",
+            # The role of a task that version 0.1 deployed lacks what this needs.
+            enableExecuteCommand=task.launcher_words is not None,
+            networkConfiguration={"awsvpcConfiguration": network},
+            overrides=_overrides(request, task, self._container(task), self._teams.own.aws.region),
+            startedBy=request.id,
+            tags=[{"key": key, "value": value} for key, value in tags.items()],
+        )
+        if not answer["tasks"]:
+            words = aws_why.joined(*(each.get(key) for each in answer["failures"] for key in ("reason", "detail")))
+            known = aws_why.recognised(words)
+            raise Refusal(f"ECS didn't start {request.id}: {words}\n{known.fix if known else 'Try again later.'}")
+        return _run_of(answer["tasks"][0], task.team, task.name)
+
+    def runs(self, prefix: str = "") -> Iterator[Run]:
+        for cluster, team in {task.cluster: task.team for task in self.jobs()}.items():
+            listed = (
+                self._teams.all(team, "ecs", "list_tasks", "taskArns", cluster=cluster, desiredStatus=status)
+                for status in ("RUNNING", "STOPPED")
+            )
+            # A task that stops between the two calls is in both.
+            arns = list(dict.fromkeys(arn for some in listed for arn in some))
+            for start in range(0, len(arns), MOST_DESCRIBED):
+                some = arns[start : start + MOST_DESCRIBED]
+                for task in self._call(team, "describe_tasks", cluster=cluster, tasks=some)["tasks"]:
+                    owner = self._teams.team_of(task["taskDefinitionArn"])
+                    if owner and (run := _run_of(task, *owner)).id.startswith(prefix):
+                        yield run
+
+    def refresh(self, run: Run) -> Run:
+        return _run_of(self._described(run), run.team, run.job)
+
+    def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
+        return runs
+
+    def session(self, run: Run, wish: shells.Wish) -> shells.Session:
+        if run.state is not State.RUNNING:
+            raise Refusal(f"{run.id} hasn't started yet. Wait for `yard job status` to show it running.")
+        return shells.through_ecs(self._teams, run.team, run.handle, wish)
+
+    def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
+        definition = self._described(run)["taskDefinitionArn"]
+        declared = self._call(run.team, "describe_task_definition", taskDefinition=definition)
+        container = declared["taskDefinition"]["containerDefinitions"][0]
+        prefix = container["logConfiguration"]["options"]["awslogs-stream-prefix"]
+        stream = Stream(0, f"{prefix}/{container['name']}/{run.handle.rpartition('/')[2]}")
+        is_over = (lambda: self.refresh(run).state.is_over) if follow and not run.state.is_over else None
+        return Logs(self._teams, run.team).read(lambda: [stream], is_over)
+
+    def cancel(self, run: Run) -> None:
+        self._call(run.team, "stop_task", cluster=_cluster_of(run), task=run.handle, reason=CANCEL_REASON)
+
+    def why(self, run: Run) -> Explanation:
+        task = self._described(run)
+        now = _run_of(task, run.team, run.job)
+        match now.state:
+            case State.WAITING:
+                return Explanation(Cause.STARTING, "Fargate is placing it and pulling its image.", "Wait.", now.detail)
+            case State.FAILED:
+                reasons = (each.get("reason") for each in task.get("containers", ()))
+                words = aws_why.joined(task.get("stopCode"), task.get("stoppedReason"), *reasons)
+                return aws_why.ended(words, now.exit_code)
+            case other:
+                return aws_why.UNTROUBLED[other]
+
+    def _task(self, job: Runnable) -> FargateTask:
+        return next(task for task in self.jobs() if task.name == job.name)
+
+    def _definition(self, job: Runnable) -> Document:
+        if job.name not in self._definitions:
+            which = {"taskDefinition": self._task(job).definition, "include": ["TAGS"]}
+            self._definitions[job.name] = self._call(job.team, "describe_task_definition", **which)
+        return self._definitions[job.name]
+
+    def _container(self, job: Runnable) -> Document:
+        return dict(self._definition(job)["taskDefinition"]["containerDefinitions"][0])
+
+    def _described(self, run: Run) -> Document:
+        found = self._call(run.team, "describe_tasks", cluster=_cluster_of(run), tasks=[run.handle])["tasks"]
+        if found:
+            return dict(found[0])
+        # ECS may not know a task for a moment after starting it.
+        if run.state is State.WAITING and run.created and datetime.now(UTC) - run.created < SETTLING:
+            definition = next(task.definition for task in self.jobs() if task.name == run.job)
+            known = {"taskArn": run.handle, "startedBy": run.id, "createdAt": run.created}
+            return known | {"lastStatus": BEFORE_RUNNING[0], "taskDefinitionArn": definition}
+        raise Refusal(f"ECS no longer remembers {run.id}. Its output is still in CloudWatch Logs.")
+
+    def _call(self, team: str, operation: str, **arguments: Any) -> Any:
+        return self._teams.call(team, "ecs", operation, **arguments)
+
+
+def _overrides(request: Request, task: FargateTask, declared: Document, region: str) -> Document:
+    more = {containers.RECORD: request.record.to_json()}
+    command = containers.declared_by(task, declared).command if request.command is None else request.command
+    if containers.is_launched(request, task, command):
+        # These aren't in the definition, since any change to a task's definition replaces it.
+        places = region, split(task.code_uri or "")[0], task.checkpoint_uri or ""
+        own = packaged_launcher.variables_on_aws(*places, on_hosts=False, stop_seconds=fargate.MAX_STOP_SECONDS)
+        more |= {name: value for name, value in own.items() if name not in containers.variables_of(declared)}
+    container = {"name": declared["name"], **containers.overrides_of(request, task, declared, more)}
+    cpu = int(request.cpus * fargate.CPU_UNITS_PER_VCPU)
+    return {"cpu": str(cpu), "memory": str(request.memory_mib), "containerOverrides": [container]}
+
+
+def _cluster_of(run: Run) -> str:
+    return run.handle.split("/")[1]
+
+
+def _run_of(task: Document, team: str, name: str) -> Run:
+    status, exit_code = task["lastStatus"], (task.get("containers") or [{}])[0].get("exitCode")
+    if status not in ("STOPPED", "DELETED"):
+        state = State.WAITING if status in BEFORE_RUNNING else State.RUNNING
+    elif task.get("stopCode") == "UserInitiated" or task.get("stoppedReason") == CANCEL_REASON:
+        state = State.CANCELLED
+    else:
+        # A task that AWS stops may still exit with 0, its work undone.
+        finished = exit_code == 0 and task.get("stopCode") in (None, "EssentialContainerExited")
+        state = State.SUCCEEDED if finished else State.FAILED
+    changed = (task.get("overrides", {}).get("containerOverrides") or [{}])[0]
+    return Run(
+        id=task.get("startedBy") or task["taskArn"].rpartition("/")[2],
+        job=name,
+        team=team,
+        backend=Fargate.name,
+        handle=task["taskArn"],
+        state=state,
+        created=task.get("createdAt"),
+        started=task.get("startedAt"),
+        finished=task.get("stoppedAt"),
+        exit_code=exit_code if state.is_over else None,
+        detail="" if state.is_over or status == "RUNNING" else status.lower(),
+        record=containers.record_of(containers.variables_of(changed).get(containers.RECORD), changed),
+    )

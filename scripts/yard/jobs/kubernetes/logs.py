@@ -1,0 +1,97 @@
+"""The lines of a run's pods."""
+
+import queue
+import re
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from gpuyard.errors import Refusal
+from gpuyard.jobs.workloads import CONTAINER, Manifest, index_of
+from yard.clouds.kubernetes import Api, Missing, path_of
+from yard.jobs.backend import LogLine
+
+POLL_SECONDS = 1
+MOST_STREAMS = 100
+MOST_BREAKS = 3
+STAMP = re.compile(r"([0-9-]{10}T[0-9:]{8})[0-9.]*Z ?")
+
+
+def so_far(api: Api, pods: list[Manifest]) -> Iterator[LogLine]:
+    for pod in filter(_has_started, pods):
+        with suppress(Missing):
+            yield from (LogLine(index_of(pod), text) for text in _lines(api, pod))
+
+
+def followed(api: Api, pods: Callable[[], list[Manifest]], is_over: Callable[[], bool]) -> Iterator[LogLine]:
+    """Each pod's lines in order, those of pods that replace others included."""
+    news: queue.Queue[LogLine | Refusal] = queue.Queue(10_000)
+    streams: dict[str, threading.Thread] = {}
+    places, breaks, finished = defaultdict[str, Place](Place), Counter[str](), set[str]()
+
+    def read(pod: Manifest) -> None:
+        uid = pod["metadata"]["uid"]
+        try:
+            # A stream can end while its pod runs on, so only one opened after the pod's end is the last.
+            with suppress(Missing):
+                for line in places[uid].unread(api, pod):
+                    breaks[uid] = 0
+                    news.put(line)
+            if pod["status"]["phase"] in ("Succeeded", "Failed"):
+                finished.add(uid)
+        except Refusal as refusal:
+            breaks[uid] += 1
+            if breaks[uid] == MOST_BREAKS:
+                news.put(refusal)
+
+    while True:
+        over = is_over()
+        streams = {uid: stream for uid, stream in streams.items() if stream.is_alive()}
+        unread = [pod for pod in pods() if _has_started(pod) and pod["metadata"]["uid"] not in {*finished, *streams}]
+        if over and not (unread or streams) and news.empty():
+            return
+        for pod in unread[: MOST_STREAMS - len(streams)]:
+            streams[pod["metadata"]["uid"]] = threading.Thread(target=read, args=(pod,), daemon=True)
+            streams[pod["metadata"]["uid"]].start()
+        until = time.monotonic() + POLL_SECONDS
+        with suppress(queue.Empty):
+            while time.monotonic() < until:
+                item = news.get(timeout=max(until - time.monotonic(), 0))
+                if isinstance(item, Refusal):
+                    raise item
+                yield item
+
+
+class Place:
+    """How far a pod's log has been read. By time, since the kubelet rotates the file, and then counts from 0 again."""
+
+    def __init__(self) -> None:
+        self._second, self._given = "", Counter[str]()
+
+    def unread(self, api: Api, pod: Manifest) -> Iterator[LogLine]:
+        # The API takes whole seconds, so the last one's lines come again.
+        since = {"sinceTime": f"{self._second}Z"} if self._second else {}
+        repeated = self._given.copy()
+        for line in _lines(api, pod, follow="true", timestamps="true", **since):
+            if repeated[line] > 0:
+                repeated[line] -= 1
+                continue
+            if not (stamp := STAMP.match(line)):
+                continue  # The kubelet's own words, such as that the file has gone.
+            if stamp[1] > self._second:
+                self._second, self._given = stamp[1], Counter()
+            self._given[line] += 1
+            yield LogLine(index_of(pod), line[stamp.end() :])
+
+
+def _lines(api: Api, pod: Manifest, **query: str) -> Iterator[str]:
+    path = path_of(pod["metadata"]["namespace"], "pods", pod["metadata"]["name"])
+    return api.lines(f"{path}/log", container=CONTAINER, **query)
+
+
+def _has_started(pod: Manifest) -> bool:
+    states = [each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == CONTAINER]
+    # The kubelet has no log of a container that it lost.
+    return any("waiting" not in s and s.get("terminated", {}).get("reason") != "ContainerStatusUnknown" for s in states)

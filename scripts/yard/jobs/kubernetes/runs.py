@@ -1,0 +1,121 @@
+"""The objects of one submitted run, made from a job's published template."""
+
+import base64
+from copy import deepcopy
+
+from pydantic import ValidationError
+
+from gpuyard.jobs import workloads
+from gpuyard.jobs.published import KubernetesJob, Record
+from gpuyard.jobs.workloads import CODE, Manifest
+from gpuyard.limits import kubernetes as limits
+from gpuyard.limits.batch import Need
+from gpuyard.limits.gke import GPU_RESOURCE
+from gpuyard.settings.units import DAY, MIB
+from yard.jobs.backend import Declared, Request
+from yard.jobs.stores import split
+
+RECORD = "gpuyard/record"
+CODE_FILE = "code.tar.gz"
+MOST_CODE_BYTES = limits.CONFIG_MAP_BYTES - (16 << 10)
+"""Packed, where there is no bucket to hold it."""
+# Pulumi doesn't know submitted runs, so unlike declared ones they can be cleared away.
+KEPT_SECONDS = 30 * DAY
+
+
+def pod_of(job: Manifest) -> Manifest:
+    pod: Manifest = job["spec"]["template"]["spec"]
+    return pod
+
+
+def files_map_of(job: KubernetesJob) -> str | None:
+    volumes = (each for each in pod_of(job.manifests[0])["volumes"] if each["name"] == workloads.FILES_VOLUME)
+    return next((str(volume["configMap"]["name"]) for volume in volumes), None)
+
+
+def declared_by(job: KubernetesJob) -> Declared:
+    pod = pod_of(job.manifests[0])
+    container, variables = pod["containers"][0], pod["containers"][0].get("env", ())
+    variables = [each for each in variables if each["name"] != "GPUYARD_CLUSTER"]
+    shared = next(each for each in pod["volumes"] if each["name"] == workloads.SHARED_MEMORY_VOLUME)
+    return Declared(
+        image=container["image"],
+        command=[workloads.as_written(word) for word in container.get("args", ())],
+        env={each["name"]: workloads.as_written(each["value"]) for each in variables if "value" in each},
+        secrets=[each["name"] for each in variables if "secretKeyRef" in each.get("valueFrom", {})],
+        shared_memory=int(limits.quantity(shared["emptyDir"].get("sizeLimit")) or 0) or None,
+    )
+
+
+def objects_of(request: Request, job: KubernetesJob, files: dict[str, str] | None) -> list[Manifest]:
+    """The Job comes first. `files` is the content of the job's ConfigMap, which a deploy may delete under the run."""
+    template, others = deepcopy(job.manifests[0]), []
+    template["spec"]["ttlSecondsAfterFinished"] = KEPT_SECONDS
+    template["metadata"]["annotations"][RECORD] = request.record.to_json()
+    pod = pod_of(template)
+    container = pod["containers"][0]
+    container["image"] = request.image or container["image"]
+    if request.command is not None:
+        container["args"] = [workloads.literal(word) for word in request.command]
+    for volume in pod["volumes"]:
+        if volume["name"] == workloads.FILES_VOLUME:
+            volume["configMap"]["name"] = f"{request.id}-files"
+            others.append(_config_map(f"{request.id}-files", files or {}))
+    variables = dict(request.env)
+    if request.code:
+        variables |= request.code_variables(
+            f"{CODE}/{request.code.digest}.tar.gz" if job.code_uri else f"{CODE}/{CODE_FILE}"
+        )
+        if not workloads.is_launched(pod):
+            workloads.launch(pod)
+        if job.code_uri:
+            template["spec"]["template"]["metadata"]["annotations"][limits.BUCKET_SIDECAR] = "true"
+            attributes = {"bucketName": split(job.code_uri)[0], "mountOptions": "file-mode=444,dir-mode=555"}
+            source: Manifest = {
+                "csi": {"driver": workloads.BUCKET_DRIVER, "readOnly": True, "volumeAttributes": attributes}
+            }
+        else:
+            source = {"configMap": {"name": f"{request.id}-code"}}
+            others.append(
+                _config_map(f"{request.id}-code", {CODE_FILE: base64.b64encode(request.code.packed).decode()})
+            )
+        pod["volumes"].append({"name": "code", **source})
+        container["volumeMounts"].append({"name": "code", "mountPath": CODE, "readOnly": True})
+    size = {key: getattr(request, key) for key in ("workers", "gpus", "cpus", "memory_mib", "timeout_seconds")}
+    run, *services = workloads.run_of(template, job.model_copy(update=size), request.id, variables)
+    return [run, *others, *services]
+
+
+def record_of(job: Manifest) -> Record:
+    """A run that was deployed, or started another way, has only its folder."""
+    try:
+        return Record.model_validate_json(job["metadata"].get("annotations", {}).get(RECORD, ""))
+    except ValidationError:
+        variables = {each["name"]: each.get("value") for each in pod_of(job)["containers"][0].get("env", ())}
+        return Record(results=variables.get("CHECKPOINT_URI"))
+
+
+def need_of(job: Manifest) -> Need:
+    asked = pod_of(job)["containers"][0].get("resources", {}).get("requests", {})
+    cpus, memory, gpus = (limits.quantity(asked.get(name)) or 0 for name in ("cpu", "memory", GPU_RESOURCE))
+    return Need(cpus, int(memory // MIB), int(gpus))
+
+
+def pool_of(job: Manifest) -> str | None:
+    pool: str | None = pod_of(job).get("nodeSelector", {}).get(workloads.POOL)
+    return pool
+
+
+def queue_of(job: KubernetesJob) -> str | None:
+    queue: str | None = job.manifests[0]["metadata"]["labels"].get(workloads.QUEUE_LABEL)
+    return queue
+
+
+def in_queue(job: KubernetesJob, queue: str) -> KubernetesJob:
+    template = deepcopy(job.manifests[0])
+    template["metadata"]["labels"][workloads.QUEUE_LABEL], template["spec"]["suspend"] = queue, True
+    return job.model_copy(update={"manifests": (template, *job.manifests[1:])})
+
+
+def _config_map(name: str, contents: dict[str, str]) -> Manifest:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "binaryData": contents}

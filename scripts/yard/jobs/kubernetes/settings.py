@@ -1,0 +1,42 @@
+"""What `yard job` reads from the settings of `k8s-jobs` in this checkout."""
+
+import base64
+from typing import Any
+
+from gpuyard.errors import Refusal
+from gpuyard.jobs import job_files
+from gpuyard.settings import layout, stack_file
+from gpuyard.settings.settings_file import fold
+from yard.jobs.backend import Deployment
+
+PROJECT = "k8s-jobs"
+MOST_NAMED = 5
+
+
+def value_at(deployment: Deployment, *keys: str) -> Any:
+    name = layout.stack_file(PROJECT, deployment.environment_name)
+    if not (deployment.root / name).is_file():
+        return None
+    found: Any = stack_file.read(deployment.root / name, PROJECT, name).settings.values
+    for key in keys:
+        alike = (value for spelt, value in found.items() if fold(spelt) == fold(key)) if isinstance(found, dict) else ()
+        found = found[key] if isinstance(found, dict) and key in found else next(iter(alike), None)
+    return found
+
+
+def stale_files(deployment: Deployment, job: str, deployed: dict[str, str]) -> str | None:
+    """Says how the job's `files` in this checkout differ from its ConfigMap's, which are the ones that run."""
+    listed = value_at(deployment, "jobs", job, "files") or []
+    fix = f"Deploy them with `yard up {deployment.environment_name} {PROJECT}`, or submit a folder with --code."
+    try:
+        entries = map(str, listed if isinstance(listed, list) else [listed])
+        local = job_files.read(deployment.root, PROJECT, entries)
+    except Refusal as refusal:
+        return f"The run gets the deployed `files` of {job}, and this checkout's can't be compared: {refusal}"
+    keys = {job_files.key_of(path): path for path in local}
+    changed = [path for key, path in keys.items() if deployed.get(key) != base64.b64encode(local[path]).decode()]
+    changed += sorted(deployed.keys() - keys.keys())
+    if not changed:
+        return None
+    named = ", ".join(changed[:MOST_NAMED]) + ", …" * (len(changed) > MOST_NAMED)
+    return f"The `files` of {job} differ from the deployed ones, which are what will run: {named}.\n{fix}"

@@ -1,0 +1,242 @@
+"""Why a run waits or failed, read from its Job, pods and events."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from gpuyard.jobs import workloads
+from gpuyard.jobs.launcher import common as launcher
+from gpuyard.jobs.launcher.marks import MARK
+from gpuyard.jobs.published import HostShape
+from gpuyard.jobs.workloads import Manifest, index_of
+from gpuyard.limits.gke import GPU_RESOURCE
+from gpuyard.limits.kubernetes import quantity
+from gpuyard.settings.units import MIB
+from yard.jobs.backend import BAD_HOST, IDLE, NEVER_GATHERED, Cause, Explanation
+
+CANCELLED = "gpuyard/cancelled"
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+START_FAILURES = ("StartError", "ContainerCannotRun")
+KILLED = 137
+COLD_START = timedelta(minutes=4)
+MISSING = re.compile(r'(secret|configmap) "[^"]+" not found|code = (NotFound|PermissionDenied|InvalidArgument)')
+READ_THE_LOGS = "Read its output with `yard job logs`."
+
+
+@dataclass(frozen=True)
+class Evidence:
+    job: Manifest
+    pods: Sequence[Manifest]
+    events: Sequence[Manifest]
+    hosts: Sequence[HostShape]
+    last_words: str = ""
+    """The end of its output, where its pods are gone."""
+
+    def latest(self, about: Manifest, *reasons: str) -> Manifest:
+        uid = about["metadata"]["uid"]
+        found = [each for each in self.events if each["involvedObject"]["uid"] == uid and each.get("reason") in reasons]
+        return max(found, key=lambda event: event.get("lastTimestamp") or "", default={})
+
+
+def condition(holder: Manifest, kind: str, status: str = "True") -> Manifest:
+    conditions = holder.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), {})
+
+
+def exit_code_of(pods: Sequence[Manifest], failure: Manifest) -> int | None:
+    return _own_code(_state(_culprit(pods), "terminated") or _remembered(failure, ""))
+
+
+def _own_code(ended: Manifest) -> int | None:
+    """The command's, which a launcher reports in its last words."""
+    own = re.findall(r"gpuyard: the command exited with code (\d+)", ended.get("message", ""))
+    return int(own[-1]) if own and ended["exitCode"] == workloads.LAUNCHER_FAILED else ended.get("exitCode") or None
+
+
+def _remembered(failure: Manifest, last_words: str) -> Manifest:
+    """How a container ended, from the Job's condition, which outlasts the pod."""
+    found = re.search(r"failed with exit code (\d+)", failure.get("message", ""))
+    return {"exitCode": int(found[1]), "message": last_words} if found else {}
+
+
+def explain(evidence: Evidence) -> Explanation:
+    job = evidence.job
+    if condition(job, "Complete"):
+        return Explanation(Cause.NONE, "The run succeeded.")
+    if CANCELLED in job["metadata"].get("annotations", {}):
+        return Explanation(Cause.CANCELLED, "The run was cancelled.")
+    if failure := condition(job, "Failed") or condition(job, "FailureTarget"):
+        return _failed(evidence, failure)
+    if job["spec"].get("suspend") and (stop := evidence.latest(job, "Stopped")):
+        sentence = "Kueue took back its GPUs, and it waits to be admitted again."
+        return Explanation(
+            Cause.PREEMPTED, sentence, "Nothing: it resumes without using a retry.", stop.get("message", "")
+        )
+    if job["spec"].get("suspend"):
+        fix = "`kubectl get workloads` shows what it waits for. On a cluster without Kueue, remove the job's `queue`."
+        return Explanation(Cause.QUEUED, "The run is suspended until Kueue admits all its workers.", fix)
+    return _unfinished(evidence)
+
+
+def _unfinished(evidence: Evidence) -> Explanation:
+    job, pods = evidence.job, evidence.pods
+    live = [p for p in pods if p["status"]["phase"] in ("Pending", "Running") and not condition(p, "DisruptionTarget")]
+    waits = [_pending(pod, evidence) for pod in live if pod["status"]["phase"] == "Pending"]
+    if trouble := next((wait for wait in waits if wait.cause is not Cause.STARTING), None):
+        return trouble
+    status = job.get("status", {})
+    ended = status.get("succeeded", 0) + _count(status.get("failedIndexes", ""))
+    short = len(live) + ended < job["spec"].get("completions", 1)
+    if short and (refusal := evidence.latest(job, "FailedCreate").get("message")):
+        if "exceeded quota" in refusal:
+            fix = "Wait for the team's other runs, cancel one, or raise its gpuQuota in the environment file."
+            return Explanation(Cause.QUOTA, "The team's quota has no room for the run's workers.", fix, refusal)
+        fix = "Change what the message names, and submit again."
+        return Explanation(Cause.REFUSED, "The cluster accepted the Job but refuses its pods.", fix, refusal)
+    if (short or waits) and (lost := next(filter(None, (condition(p, "DisruptionTarget") for p in pods)), None)):
+        fix = "Nothing: it starts again without using a retry. If it keeps happening, use an on-demand pool."
+        return Explanation(Cause.PREEMPTED, "A worker lost its node.", fix, lost.get("message") or lost["reason"])
+    if waits:
+        return waits[0]
+    if short:
+        return Explanation(
+            Cause.STARTING, "Kubernetes is creating pods. After a failure it pauses for up to 10 minutes."
+        )
+    return Explanation(Cause.NONE, "The run is running.")
+
+
+def _failed(evidence: Evidence, failure: Manifest) -> Explanation:
+    pod, launched = _culprit(evidence.pods), "subdomain" in evidence.job["spec"]["template"]["spec"]
+    ended = _state(pod, "terminated") if pod else _remembered(failure, evidence.last_words)
+    reason = pod.get("status", {}).get("reason")
+    words = ended.get("message", evidence.last_words).strip().rpartition("\n")[2] or failure.get("message", "")
+    own = {launcher.NEVER_GATHERED: NEVER_GATHERED, launcher.BAD_HOST: BAD_HOST, launcher.IDLE: IDLE}
+    if (launched or "gpuyard: " in ended.get("message", "")) and ended.get("exitCode") in own:
+        return replace(own[ended["exitCode"]], evidence=words)
+    overdue = launched and ended.get("exitCode") == workloads.LAUNCHER_TIMED_OUT
+    if overdue or "DeadlineExceeded" in (reason, failure.get("reason")):
+        fix = "Raise the job's `timeout`. To resume, set CHECKPOINT_URI to this run's folder."
+        return Explanation(
+            Cause.TIMED_OUT, "The run reached its timeout.", fix, pod.get("status", {}).get("message") or words
+        )
+    if not pod:
+        return _without_pods(ended, words)
+    if not pod["status"].get("containerStatuses") and reason:
+        fix = "Submit it again. If it keeps happening, have the platform team look at the pool's nodes."
+        sentence = "Its nodes kept rejecting its pods, which is no fault of the job."
+        return Explanation(Cause.REFUSED, sentence, fix, f"{reason}: {pod['status'].get('message', '')}")
+    worker = f"Worker {index_of(pod)}"
+    if ended.get("reason") == "OOMKilled":
+        sentence = f"{worker} used more than its {_requests(pod).get('memory')} of memory."
+        return Explanation(
+            Cause.OUT_OF_MEMORY, sentence, "Raise `memory`, which /dev/shm counts against too.", "OOMKilled"
+        )
+    if ended.get("reason") in START_FAILURES or not ended:
+        fix = "Check `command`. For a distributed job the image needs python3."
+        return Explanation(Cause.CANNOT_START, f"{worker} could not start.", fix, pod["status"].get("message") or words)
+    sentence = f"{worker} exited with code {exit_code_of([pod], failure)}, and no retries are left."
+    return Explanation(Cause.JOB_FAILED, sentence, READ_THE_LOGS, words)
+
+
+def _without_pods(ended: Manifest, words: str) -> Explanation:
+    if not ended:
+        return Explanation(Cause.UNKNOWN, "The run failed, and its pods went with their nodes.", READ_THE_LOGS, words)
+    code = _own_code(ended)
+    how = "was killed: it ran out of memory, or past its timeout" if code == KILLED else f"exited with code {code}"
+    return Explanation(Cause.JOB_FAILED, f"A worker {how}. Its pod has gone with its node.", READ_THE_LOGS, words)
+
+
+def _lasting_mount_failure(pod: Manifest, evidence: Evidence) -> str:
+    """On a new node, mounts fail for a minute or two while its drivers start, and the events outlive that."""
+    failed = evidence.latest(pod, "FailedMount")
+    first, last = (failed.get(key) or "" for key in ("firstTimestamp", "lastTimestamp"))
+    if not failed or evidence.latest(pod, "Pulling", "Pulled", "Created"):
+        return ""
+    lasted = first and last and datetime.fromisoformat(last) - datetime.fromisoformat(first) >= COLD_START
+    return str(failed["message"]) if lasted or MISSING.search(failed["message"]) else ""
+
+
+def _pending(pod: Manifest, evidence: Evidence) -> Explanation:
+    worker, waiting = f"Worker {index_of(pod)}", _state(pod, "waiting")
+    if waiting.get("reason") in PULL_FAILURES:
+        sentence = f"{worker} can't pull the image {pod['spec']['containers'][0]['image']}."
+        fix = "Check its name and tag. A private registry outside the environment needs `imagePullSecrets`."
+        return Explanation(Cause.IMAGE_PULL, sentence, fix, waiting.get("message", ""))
+    if words := waiting.get("message") or _lasting_mount_failure(pod, evidence):
+        fix = "Create what the message names in the team's namespace, or correct the job's settings."
+        return Explanation(Cause.CANNOT_START, f"{worker} lacks a secret or a volume.", fix, words)
+    if unplaced := condition(pod, "PodScheduled", "False"):
+        return _unscheduled(pod, unplaced.get("message", ""), evidence)
+    return Explanation(Cause.STARTING, f"{worker} is starting. Pulling a large image takes minutes.")
+
+
+def _unscheduled(pod: Manifest, words: str, evidence: Evidence) -> Explanation:
+    worker, hosts = f"Worker {index_of(pod)}", evidence.hosts
+    if "persistentvolumeclaim" in words.lower():
+        fix = "Create the claim in the team's namespace, or correct its name."
+        return Explanation(Cause.CANNOT_START, f"{worker} needs a claim that is missing or unbound.", fix, words)
+    scaling = evidence.latest(pod, "TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp")
+    answer = scaling.get("message", "")
+    if scaling.get("reason") == "TriggeredScaleUp":
+        return Explanation(Cause.STARTING, f"{worker} waits for a new node, which is on its way.", evidence=answer)
+    if scaling.get("reason") == "FailedScaleUp" and "quota" in answer.lower():
+        return Explanation(
+            Cause.QUOTA, "The cloud's quota allows no more such nodes.", "Ask the cloud for more.", answer
+        )
+    if scaling.get("reason") == "FailedScaleUp" or "backoff after failed scale-up" in answer:
+        fix = "Wait, or give the pool more zones or another capacity, such as flex-start."
+        return Explanation(Cause.NO_CAPACITY, "The cloud has no such node to give at present.", fix, answer)
+    if "didn't match pod anti-affinity rules" in words:
+        fix = (
+            "Wait for the autoscaler to replace the node. If it is mended, or the image was at fault, run "
+            f"`kubectl delete pods -n {pod['metadata']['namespace']} -l {MARK}`."
+        )
+        return Explanation(Cause.BAD_HOST, f"{worker} waits because the free nodes have bad GPUs.", fix, words)
+    # The scheduler looks for pods to preempt only on nodes that would do if they were empty.
+    busy = re.search(r"(\d+) No preemption victims", words)
+    full = "max node group size reached" in answer or (busy and int(busy[1]) >= sum(host.max_hosts for host in hosts))
+    fits = any(_fits(pod, host) for host in hosts)
+    if full and (fits or not hosts):
+        fix = "Wait for other runs, cancel one, or raise the pool's maxNodes."
+        return Explanation(
+            Cause.POOL_AT_CEILING, f"{worker} waits because every node that it fits is in use.", fix, words
+        )
+    if fits and not scaling:
+        return Explanation(Cause.STARTING, f"{worker} waits for the autoscaler to add a node.", evidence=words)
+    asked = ", ".join(f"{amount} {name}" for name, amount in _requests(pod).items())
+    fix = "Ask for less, or choose other nodes with `pool`, `nodeSelector` and `tolerations`."
+    return Explanation(Cause.FITS_NO_HOST, f"{worker} asks for {asked}, and fits no node that it may use.", fix, words)
+
+
+def _fits(pod: Manifest, host: HostShape) -> bool:
+    room = {"cpu": host.vcpus, "memory": host.usable_memory_mib * MIB, GPU_RESOURCE: host.gpus}
+    return all((quantity(_requests(pod).get(name)) or 0) <= most for name, most in room.items())
+
+
+def _culprit(pods: Sequence[Manifest]) -> Manifest:
+    """The last pod to fail of its own accord. Once a Job has failed, it deletes the others."""
+    failed = [
+        pod
+        for pod in pods
+        if pod["status"]["phase"] == "Failed"
+        and not (condition(pod, "DisruptionTarget") or "deletionTimestamp" in pod["metadata"])
+        and not (_state(pod, "terminated").get("exitCode") == launcher.RECLAIMED and workloads.is_launched(pod["spec"]))
+    ]
+    return max(failed, key=lambda pod: _state(pod, "terminated").get("finishedAt") or "", default={})
+
+
+def _state(pod: Manifest, kind: str) -> Manifest:
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    return next((each["state"].get(kind, {}) for each in statuses if each["name"] == workloads.CONTAINER), {})
+
+
+def _requests(pod: Manifest) -> Manifest:
+    worker = next(each for each in pod["spec"]["containers"] if each["name"] == workloads.CONTAINER)
+    return dict(worker["resources"].get("requests", {}))
+
+
+def _count(indexes: str) -> int:
+    """How many there are in a list such as `1,3-5`."""
+    spans = [part.split("-") for part in indexes.split(",") if part]
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)

@@ -1,0 +1,127 @@
+"""A rehearsal on the sandbox's Batch runner, from the job definition that `ecs-batch` declares."""
+
+import json
+import threading
+
+from gpuyard.jobs import packaged_launcher
+from gpuyard.jobs import published as runs
+from gpuyard.jobs.model import Mode
+from gpuyard.limits import batch
+from yard.jobs.aws import containers
+from yard.jobs.batch.backend import retrying
+from yard.jobs.rehearse.backend import Backend, Order, request_for
+from yard.jobs.rehearse.local_s3 import LocalS3
+from yard.jobs.rehearse.mock_run import Declaration, Document
+from yard.jobs.rehearse.traced_containers import Watcher
+from yard.jobs.stores import split
+from yard_sandbox.containers import reclaim_requests
+from yard_sandbox.containers.account import Account
+from yard_sandbox.containers.batch_job import OVER, BatchJob
+from yard_sandbox.containers.task import Site
+
+NOTICES = {"SPOT": batch.SPOT_NOTICE_SECONDS, "FARGATE_SPOT": batch.FARGATE_STOP_SECONDS}
+
+
+class WithoutEfs(Account):
+    def root_of(self, access_point: str) -> str:
+        return "/"
+
+
+class OnBatch(Backend):
+    name = "batch"
+    simulated = "Batch, S3"
+    advice_on_exit = "Exit with 143 after SIGTERM, or set `launcher: true`."
+    advice_on_grace = "AWS gives no longer notice."
+    advice_on_folder = "Only the launcher makes one. Set `launcher: true`, or save to CHECKPOINT_URI yourself."
+
+    def __init__(self, declaration: Declaration, order: Order, watcher: Watcher) -> None:
+        self._declaration, self._watcher, self._thread = declaration, watcher, threading.Thread()
+        published = next(each for each in declaration.all("Parameter") if each["declared"] == f"job-{order.name}")
+        job = runs.BatchJob.model_validate_json(published["insecureValue"])
+        self._definition = _described(next(e for e in declaration.all("JobDefinition") if e["name"] == job.definition))
+        nodes = self._definition["nodeProperties"]
+        container = nodes["nodeRangeProperties"][0]["container"] if nodes else self._definition["containerProperties"]
+        self._retrying = retrying(job)
+        self.secrets = [each["name"] for each in container.pop("secrets", ())]
+        container.pop("logConfiguration", None)
+        self.request = request_for(job, containers.declared_by(job, container), order)
+
+        pools = {pool.name for pool in job.pools}
+        kinds = [e["computeResources"]["type"] for e in declaration.all("ComputeEnvironment") if e["declared"] in pools]
+        notice = max(NOTICES.get(kind, 0) for kind in kinds)
+        self.capacity, self.grace = "spot" if notice else "on-demand", notice and (order.grace or notice)
+        more = {"WORKER_COUNT": str(self.request.workers)}
+        self.has_real_grace = self.grace == notice
+        if not self.has_real_grace:
+            more["GPUYARD_GRACE_SECONDS"] = str(max(packaged_launcher.command_seconds(int(self.grace)), 1))
+        self._overrides = containers.overrides_of(self.request, job, container, more)
+        start = packaged_launcher.words_on_aws()
+        launched = tuple(self._overrides.get("command", container.get("command", ()))[: len(start)]) == start
+        self._file_systems = watcher.root / "file-systems"
+        lasting = [f"{self._file_systems}/", f"{self.request.env['CHECKPOINT_URI']}/", "s3://"]
+        watcher.expect(lasting, folder_lasts=launched, launched=launched)
+        self._variables = containers.variables_of(container)
+        self._s3 = LocalS3(watcher.elsewhere)
+        self._job: BatchJob | None = None
+
+    def start(self) -> None:
+        aws, watcher = self._declaration.checked.environment.aws, self._watcher
+        assert aws
+        account = WithoutEfs(self._s3.start(), aws.account, aws.region)
+        self._fill(account)
+        shape: Document = {"containerOverrides": self._overrides}
+        if self.request.job.mode is Mode.DISTRIBUTED:
+            every = [{"targetNodes": "0:", **shape}]
+            shape = {"nodeOverrides": {"numNodes": self.workers, "nodePropertyOverrides": every}}
+        elif self.request.workers > 1:
+            shape["arrayProperties"] = {"size": self.workers}
+        shape |= self._retrying
+        site = Site(account, watcher.root / "hosts", self._file_systems, watcher.ledger, start=watcher.start)
+        self._job = BatchJob(site, self._definition, {"jobName": self.request.id, "jobQueue": "rehearsal", **shape})
+        self._thread = threading.Thread(target=self._job.run, daemon=True)
+        self._thread.start()
+
+    def step(self) -> bool:
+        return self._job is not None and self._job.status in OVER
+
+    def reclaim(self) -> None:
+        reclaim_requests.reclaim(self._watcher.root / "hosts", self.request.id, 0, self.grace)
+
+    def has_kept_since(self, moment: float) -> bool:
+        is_copied = self._watcher.first.folders and self.request.env["CHECKPOINT_URI"].startswith("s3://")
+        return not is_copied or self._s3.manifest_at >= moment
+
+    def close(self) -> None:
+        if self._job:
+            self._job.terminate("The rehearsal is over.")
+            self._thread.join(10)
+        self._s3.stop()
+
+    def _fill(self, account: Account) -> None:
+        s3, code = account.client("s3"), self.request.code
+        objects = {(each["bucket"], each["key"]): each["content"] for each in self._declaration.all("BucketObjectv2")}
+        objects |= {split(self.request.code_uri): code.packed} if code and self.request.code_uri else {}
+        named = [
+            value for value in (*self._variables.values(), *self.request.env.values()) if value.startswith("s3://")
+        ]
+        for bucket in {*(split(uri)[0] for uri in named), *(bucket for bucket, _ in objects)}:
+            # moto, like S3, takes no location for us-east-1.
+            where = {"CreateBucketConfiguration": {"LocationConstraint": account.region}}
+            s3.create_bucket(Bucket=bucket, **({} if account.region == "us-east-1" else where))
+            s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+        for (bucket, key), content in objects.items():
+            s3.put_object(Bucket=bucket, Key=key, Body=content)
+
+
+def _described(inputs: Document) -> Document:
+    """As DescribeJobDefinitions gives it."""
+    strategy = inputs.get("retryStrategy", {})
+    return {
+        "jobDefinitionName": inputs["name"],
+        "platformCapabilities": inputs.get("platformCapabilities"),
+        "retryStrategy": {
+            "attempts": strategy.get("attempts", 1),
+            "evaluateOnExit": strategy.get("evaluateOnExits", ()),
+        },
+        **{key: json.loads(inputs.get(key, "null")) for key in ("containerProperties", "nodeProperties")},
+    }

@@ -1,0 +1,111 @@
+"""A rehearsal on the sandbox's node, from the Job that `k8s-jobs` publishes. No control plane is needed for it."""
+
+import time
+from copy import deepcopy
+
+from gpuyard.contracts import KubernetesCluster
+from gpuyard.jobs import published as runs
+from gpuyard.jobs import workloads
+from gpuyard.jobs.workloads import Manifest
+from gpuyard.limits import gke
+from yard.jobs.kubernetes import runs as kubernetes_runs
+from yard.jobs.rehearse.attempts import NEVER
+from yard.jobs.rehearse.backend import Backend, Order, request_for
+from yard.jobs.rehearse.mock_run import Declaration
+from yard.jobs.rehearse.traced_containers import Watcher
+from yard.jobs.stores import split
+from yard_sandbox.kube.api import Api, Object, namespaced
+from yard_sandbox.kube.node.container import Container
+from yard_sandbox.kube.node.machine import Machine
+
+
+class Objects(Api):
+    """Answers the node's questions from a list."""
+
+    def __init__(self, namespace: str, objects: list[Manifest]) -> None:
+        self._by_path = {namespaced(f"{o['kind'].lower()}s", namespace, o["metadata"]["name"]): o for o in objects}
+
+    def find(self, path: str) -> Object | None:
+        return self._by_path.get(path)
+
+
+class OnKubernetes(Backend):
+    name = "kubernetes"
+    simulated = "the cluster, buckets"
+    advice_on_exit = "Exit with 143 after SIGTERM, or set `exitsZeroOnSigterm: true` on the job."
+    advice_on_folder = "This cluster has no bucket for the team. Name a claim or a file system under `checkpoints`."
+
+    def __init__(self, declaration: Declaration, order: Order, watcher: Watcher) -> None:
+        maps = list(declaration.all("ConfigMap"))
+        lists = (each for each in maps if each["metadata"]["name"] == runs.CONFIG_MAP)
+        published = {name: text for each in lists for name, text in each.get("data", {}).items()}
+        job = runs.KubernetesJob.model_validate_json(published[order.name])
+        maps = [each for each in maps if each["metadata"]["namespace"] == job.namespace]
+        declared = kubernetes_runs.declared_by(job)
+        self.request, self.secrets = request_for(job, declared, order), list(declared.secrets)
+        files = next(
+            (e["binaryData"] for e in maps if e["metadata"]["name"] == kubernetes_runs.files_map_of(job)), None
+        )
+        self._job, *others = kubernetes_runs.objects_of(self.request, job, files)
+        self.has_files = files is not None
+
+        pod = kubernetes_runs.pod_of(self._job)
+        container = pod["containers"][0]
+        container["env"] = [each for each in container["env"] if "secretKeyRef" not in each.get("valueFrom", {})]
+        clusters = (each for each in declaration.checked.contracts.values() if isinstance(each, KubernetesCluster))
+        pools = [each.node_pools[host.pool] for each in clusters for host in job.hosts if host.pool in each.node_pools]
+        self.capacity = pools[0].capacity if pools else "unknown"
+        on_spot, asked = self.capacity == "spot", pod["terminationGracePeriodSeconds"]
+        real = min(asked, gke.SPOT_GRACE_SECONDS) if on_spot else asked
+        self.grace, self.has_real_grace = order.grace or real, order.grace in (None, real)
+        for variable in container["env"] if not self.has_real_grace else ():
+            variable |= {"value": str(self.grace)} if variable["name"] == "GPUYARD_GRACE_SECONDS" else {}
+        self.advice_on_grace = "A spot node gives no more." if on_spot else "Or raise the job's `gracePeriod`."
+
+        launched = "command" in container
+        as_declared = kubernetes_runs.pod_of(job.manifests[0])["containers"][0]
+        self.has_launcher_only_for_code = launched and "command" not in as_declared
+        is_kept = not any(each["name"] == "checkpoints" and "emptyDir" in each for each in pod["volumes"])
+        lasting = [f"{watcher.root / each}/" for each in ("buckets", "claims", "file-systems")]
+        watcher.expect(lasting, folder_lasts=is_kept, launched=launched)
+        api = Objects(job.namespace, [*maps, *others])
+        self._machine = Machine(api, watcher.root, watcher.ledger, lambda: True, start=watcher.start)
+        self._containers: list[Container] = []
+        self._kill_at, self._pods = NEVER, 0
+
+    def start(self) -> None:
+        if self.request.code and self.request.code_uri:
+            file = self._machine.folder.joinpath("buckets", *split(self.request.code_uri))
+            file.parent.mkdir(parents=True)
+            file.write_bytes(self.request.code.packed)
+        self._containers = [self._started(index) for index in range(self.workers)]
+
+    def step(self) -> bool:
+        if time.monotonic() >= self._kill_at:
+            self._containers[0].kill()
+        for container in self._containers:
+            container.poll()
+        # The Job's failure policy ignores a disruption, but a pod that exits with 0 hasn't failed.
+        if self._kill_at != NEVER and self._containers[0].exit_code:
+            self._kill_at, self._containers[0] = NEVER, self._started(0)
+        return any(container.exit_code is not None for container in self._containers)
+
+    def reclaim(self) -> None:
+        self._kill_at = time.monotonic() + self.grace
+        self._containers[0].terminate()
+
+    def close(self) -> None:
+        for container in self._containers:
+            container.poll()
+
+    def _started(self, index: int) -> Container:
+        """As the Job's controller makes a pod."""
+        pod, name = deepcopy(self._job["spec"]["template"]), self._job["metadata"]["name"]
+        self._pods += 1
+        pod["metadata"] |= {"name": f"{name}-{index}", "uid": str(self._pods)}
+        pod["metadata"]["namespace"] = self._job["metadata"]["namespace"]
+        pod["metadata"]["labels"][workloads.RUN_LABEL] = name
+        pod["metadata"]["annotations"][workloads.INDEX] = str(index)
+        container = Container(self._machine, pod, pod["spec"]["containers"][0])
+        container.start()
+        return container

@@ -1,0 +1,1 @@
+"""What `yard` prints and asks."""

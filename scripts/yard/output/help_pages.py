@@ -1,0 +1,45 @@
+"""Help pages in plain text. Typer's own show each argument's Python type, and keep groups apart from commands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from typer.core import TyperArgument, TyperCommand, TyperGroup
+
+
+class Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(name for name, _ in self._arguments())]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        _section(formatter, "Arguments", self._arguments())
+        _section(formatter, "Options", _options(self, ctx))
+
+    def _arguments(self) -> list[tuple[str, str]]:
+        return [(each.metavar or "", each.help or "") for each in self.params if isinstance(each, TyperArgument)]
+
+
+class Group(TyperGroup):
+    def headings(self) -> Mapping[str, Sequence[str]]:
+        return {"Commands": list(self.commands)}
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in self.headings().items():
+            rows = [(name.ljust(width), _first_sentence(self.commands[name].help or "")) for name in names]
+            _section(formatter, heading, rows)
+        _section(formatter, "Options", _options(self, ctx))
+
+
+def _first_sentence(text: str) -> str:
+    return text.partition(". ")[0].removesuffix(".") + "."
+
+
+def _options(command: TyperCommand | TyperGroup, ctx: Any) -> list[tuple[str, str]]:
+    options = (each for each in command.get_params(ctx) if not isinstance(each, TyperArgument))
+    return [record for each in options if (record := each.get_help_record(ctx))]
+
+
+def _section(formatter: Any, heading: str, rows: list[tuple[str, str]]) -> None:
+    if rows:
+        with formatter.section(heading):
+            formatter.write_dl(rows)

@@ -1,0 +1,134 @@
+"""Writes a new repo whole, or not at all."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpuyard.contracts import AwsArtifacts, CiAccess, GkeCluster, Jobs
+from gpuyard.errors import InvalidSettings, Problem, Refusal
+from gpuyard.settings import layout
+from gpuyard.settings.environment import Environment
+from yard.repo import Repo
+from yard.repo.check import Checked, check
+from yard.repo.reference.files import refresh
+from yard.repo.scaffold import example_settings, record, requirements, shipped
+from yard.repo.scaffold.example_settings import EXAMPLE, Choices, Tailor, Values
+
+MAY_BE_THERE = (".git", ".venv")
+COST_NOTHING_IDLE = (AwsArtifacts.project, CiAccess.project)
+"""But for their keys. `network` isn't among them, because of its NAT gateway."""
+
+
+@dataclass
+class Written:
+    checked: Checked
+    left_out: list[str] = field(default_factory=list)
+    """What the chosen regions can't have."""
+
+
+def write_repo(folder: Path, projects: Sequence[str], choices: Choices | None) -> Written:
+    """Without `choices` it is the whole example."""
+    if folder.exists() and (not folder.is_dir() or any(each.name not in MAY_BE_THERE for each in folder.iterdir())):
+        raise Refusal(f"{folder} isn't an empty folder, and nothing in it is overwritten. Name a new one.")
+    if choices and not re.fullmatch(r"[a-z][a-z0-9-]{0,30}(?<!-sandbox)", choices.environment):
+        raise Refusal("--env: use up to 31 lower-case letters, digits and dashes, not ending in -sandbox.")
+    try:
+        with TemporaryDirectory(prefix="yard-") as scratch:
+            draft = Repo(Path(scratch))
+            written = _write_tailored(draft, projects, choices) if choices else _write_example(draft)
+            if errors := _errors(written.checked):
+                raise InvalidSettings(errors)
+            refresh(draft)
+            folder.mkdir(parents=True, exist_ok=True)
+            for part in draft.root.iterdir():
+                shutil.move(part, folder)
+        requirements.link_environment(folder)
+    except OSError as error:
+        raise Refusal(
+            f"Could not write {folder}: {error.strerror or error}. Name a folder that you may write to."
+        ) from None
+    return written
+
+
+def _write_example(draft: Repo) -> Written:
+    example = shipped.example()
+    _write_supplied(draft, example.projects, EXAMPLE)
+    for name in layout.environment_names(example.root):
+        settings = [
+            layout.environment_file(name),
+            *(layout.stack_file(each, name) for each in example.projects_in(name)),
+        ]
+        shipped.write(draft.root, {each: (example.root / each).read_text(encoding="utf-8") for each in settings})
+    return Written(check(draft, EXAMPLE))
+
+
+def _write_tailored(draft: Repo, wanted: Sequence[str], choices: Choices) -> Written:
+    environment, values = example_settings.environment_values(choices)
+    tailor, name = Tailor(environment, choices), choices.environment
+    present, taking_part = _chosen(tailor, wanted)
+    _write_supplied(draft, sorted(present), name)
+    example_settings.write_environment_file(draft.root, name, values)
+    settings = {project: tailor.values(project) for project in taking_part}
+    left_out: list[str] = []
+    while True:
+        for project, own in settings.items():
+            example_settings.write_stack_file(draft.root, project, name, own)
+        checked = check(draft, name)
+        if not (errors := _errors(checked)) or not (gone := _leave_out(settings, errors[0], environment)):
+            return Written(checked, left_out)
+        left_out.append(gone)
+
+
+def _chosen(tailor: Tailor, wanted: Sequence[str]) -> tuple[set[str], set[str]]:
+    """The projects that get an entry point, and those of them that get a stack file."""
+    options = {CiAccess.project: tailor.choices.repository, Jobs.project: tailor.choices.context}
+    implied = [project for project, option in options.items() if option]
+    if wanted:
+        named = tailor.with_upstream([*wanted, *implied])
+        return named, named
+    present = set(filter(tailor.fits, shipped.example().projects))
+    if tailor.choices.context:
+        present.discard(GkeCluster.project)
+    starting = [*COST_NOTHING_IDLE, *implied] if tailor.choices.empty else filter(example_settings.has_example, present)
+    taking_part = tailor.with_upstream(starting)
+    return present | taking_part, taking_part
+
+
+def _write_supplied(draft: Repo, projects: Sequence[str], environment: str) -> None:
+    texts = shipped.files(projects, environment)
+    shipped.write(draft.root, texts)
+    offered = {f"projects/{name}" for name in shipped.example().projects} | set(
+        filter(None, map(record.folder_of, texts))
+    )
+    record.Record(version=record.installed_version(), folders=list(offered), files=record.digests(texts)).write(
+        draft.root
+    )
+
+
+def _errors(checked: Checked) -> list[Problem]:
+    """A dear region may go over the example's budget, which is the user's to raise."""
+    return [problem for problem in checked.errors if problem.key[:1] != ("budget",)]
+
+
+def _leave_out(settings: dict[str, Values], problem: Problem, environment: Environment) -> str | None:
+    """Removes the types that the region lacks from the pool, fleet or job at fault, or else all of it."""
+    project = Path(problem.file).parent.name
+    section, name = (*map(str, problem.key), "", "")[:2]
+    entries = settings.get(project, {}).get(section)
+    if not isinstance(entries, dict) or not isinstance(entries.get(name), dict):
+        return None
+    types = entries[name].get("instanceTypes", [])
+    lacking = [each for each in types if not _is_offered(each, environment)]
+    if 0 < len(lacking) < len(types):
+        entries[name]["instanceTypes"] = [each for each in types if each not in lacking]
+        return f"{project}: {', '.join(lacking)} of {section}.{name}"
+    del entries[name]
+    return f"{project}: {section}.{name}"
+
+
+def _is_offered(name: str, environment: Environment) -> bool:
+    machine = environment.catalogue.ec2(name)
+    return bool(machine and environment.aws and machine.zones(environment.aws.region) != ())

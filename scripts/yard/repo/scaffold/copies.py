@@ -1,0 +1,77 @@
+"""The copies of projects and packs that version 0.1.0 wrote into a repo, in place of entry points."""
+
+import ast
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuyard.policy.host.packs import DECLARATION
+from yard.repo import Repo
+from yard.repo.scaffold import record
+
+
+@dataclass(frozen=True)
+class Copy:
+    root: Path
+    folder: str
+    """Such as `projects/ecs-batch`."""
+
+    @property
+    def name(self) -> str:
+        return self.folder.partition("/")[2]
+
+    @property
+    def is_pack(self) -> bool:
+        return self.folder.startswith("policies/")
+
+    @property
+    def package(self) -> str:
+        return f"{self.name}_rules" if self.is_pack else self.name.replace("-", "_")
+
+    @property
+    def code(self) -> dict[str, str]:
+        """As it was written, in digests by path."""
+        files = record.of_first_release().files
+        return {name: files[name] for name in files if self._in_package(name) or name == f"{self.folder}/__main__.py"}
+
+    def edits(self, tracked: Collection[str]) -> list[str]:
+        """The files that were changed, deleted or added, but for added rules that can do without the copy."""
+        changed = [name for name, digest in self.code.items() if record.digest_of_file(self.root / name) != digest]
+        return sorted({*changed, *self._added(tracked)}.difference(self.own_rules(tracked)))
+
+    def own_rules(self, tracked: Collection[str]) -> list[str]:
+        """The files added to a pack that import none of its copied modules. They can run beside the installed pack."""
+        copied = {f"{self.package}.{Path(name).stem}" for name in self.code}
+        return [name for name in self._added(tracked) if self.is_pack and copied.isdisjoint(self._imports(name))]
+
+    def _added(self, tracked: Collection[str]) -> list[str]:
+        return sorted(set(filter(self._in_package, tracked)) - self.code.keys())
+
+    def _in_package(self, name: str) -> bool:
+        return name.startswith(f"{self.folder}/{self.package}/")
+
+    def _imports(self, name: str) -> set[str]:
+        try:
+            tree = ast.parse((self.root / name).read_bytes())
+        except (SyntaxError, ValueError):
+            return set()
+        found: set[str] = set()
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                module = ".".join(filter(None, [self.package if node.level else None, node.module]))
+                found |= {module, *(f"{module}.{alias.name}" for alias in node.names)}
+        return found
+
+
+def find(repo: Repo) -> list[Copy]:
+    def is_there(copy: Copy) -> bool:
+        folder = repo.root / copy.folder
+        if not (folder / copy.package).is_dir():
+            return False
+        if copy.is_pack:
+            return (folder / "PulumiPolicy.yaml").is_file() and not (folder / DECLARATION).exists()
+        return copy.name in repo.projects and repo.package(copy.name) == copy.package
+
+    return list(filter(is_there, (Copy(repo.root, folder) for folder in record.of_first_release().folders)))

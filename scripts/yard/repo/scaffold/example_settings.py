@@ -1,0 +1,165 @@
+"""Turns the example's settings into the user's own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gpuyard.errors import Refusal, suggestion
+from gpuyard.project import ProjectSettings
+from gpuyard.settings import layout
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.validation import validate
+from yard.repo.scaffold import shipped
+
+EXAMPLE = "dev"
+EXAMPLE_CONTEXT = "example-cluster"
+ZONE_SAMPLE = "m5.large"
+"""A type that nearly every zone has, whose offers stand for a region's zones."""
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Choices:
+    clouds: frozenset[str]
+    environment: str = EXAMPLE
+    aws_account: str | None = None
+    aws_region: str | None = None
+    gcp_project: str | None = None
+    gcp_region: str | None = None
+    prefix: str | None = None
+    repository: str | None = None
+    context: str | None = None
+    empty: bool = False
+
+
+def environment_values(choices: Choices) -> tuple[Environment, Values]:
+    example = _example(layout.environment_file(EXAMPLE))
+    given = {
+        "aws": {"account": choices.aws_account, "region": choices.aws_region},
+        "gcp": {"project": choices.gcp_project, "region": choices.gcp_region},
+    }
+    values: Values = {"prefix": choices.prefix} if choices.prefix else {}
+    for cloud in sorted(choices.clouds):
+        values[cloud] = example[cloud] | {key: value for key, value in given[cloud].items() if value is not None}
+    values |= {key: value for key, value in example.items() if key not in given}
+    # The example's members don't exist, and both clouds refuse a grant to nobody.
+    values["teams"] = {name: team | {"members": []} for name, team in example["teams"].items()}
+    if choices.empty:
+        del values["teams"]
+    result = validate(Environment, values)
+    if result.problems or result.model is None:
+        raise Refusal("\n".join(f"--{'-'.join(map(str, each.key))}: {each.message}" for each in result.problems))
+    for cloud in choices.clouds:
+        values[cloud] = getattr(result.model, cloud).model_dump(exclude_none=True)
+    return result.model, values
+
+
+@dataclass(frozen=True)
+class Tailor:
+    """Gives each of the example's projects settings for one environment."""
+
+    environment: Environment
+    choices: Choices
+
+    def values(self, project: str) -> Values:
+        """By key, without the project's name in front."""
+        config = _example(layout.stack_file(project, EXAMPLE))["config"] if has_example(project) else {}
+        values = {key.partition(":")[2]: value for key, value in config.items()}
+        values = {key: value for key, value in values.items() if key not in {"aws", "gcp"} - self.environment.clouds}
+        keys = _model(project).model_fields
+        # The example's repository is a stranger's.
+        values.pop("repository", None)
+        if self.choices.repository and "repository" in keys:
+            values["repository"] = self.choices.repository
+        if self.choices.context and "context" in keys:
+            jobs = {name: _for_any_cluster(job) for name, job in values["jobs"].items()}
+            values = {"context": self.choices.context, "jobs": jobs}
+        if self.choices.empty:
+            values = {key: value for key, value in values.items() if not _holds_named_things(value)}
+        own: Values = _replaced(values, self._own_zones())
+        return own
+
+    def fits(self, project: str) -> bool:
+        """Whether the environment has the clouds that the project needs."""
+        return self._settings(project).takes_part(self.environment)
+
+    def with_upstream(self, projects: Iterable[str]) -> set[str]:
+        found = set()
+        for project in projects:
+            if project not in (known := shipped.example().projects):
+                raise Refusal(f'gpuyard has no project "{project}". {suggestion(project, known)}')
+            if not self.fits(project):
+                lacking = " and ".join(sorted({"aws", "gcp"} - self.environment.clouds))
+                raise Refusal(f"{project} needs {lacking}. Add that cloud to the environment, or leave {project} out.")
+            read = self._settings(project).needs(self.environment)
+            found |= {project, *self.with_upstream(contract.project for contract in read)}
+        return found
+
+    def _settings(self, project: str) -> ProjectSettings:
+        """The defaults, if the user's --repository is at fault. That is reported when the files are checked."""
+        result = validate(_model(project), self.values(project))
+        return result.model or _model(project).model_construct()
+
+    def _own_zones(self) -> dict[str, str]:
+        if self.environment.aws is None or (sample := self.environment.catalogue.ec2(ZONE_SAMPLE)) is None:
+            return {}
+        region, examples = self.environment.aws.region, _example(layout.environment_file(EXAMPLE))["aws"]["region"]
+        zones = [*(sample.zones(region) or ()), f"{region}b", f"{region}a"]
+        first, second = sorted(list(dict.fromkeys(zones))[:2])
+        return {f"{examples}a": first, f"{examples}b": second}
+
+
+def has_example(project: str) -> bool:
+    return project in shipped.example().projects_in(EXAMPLE)
+
+
+def context_for(projects: Iterable[str], clouds: Iterable[str], given: str | None) -> str | None:
+    """Without Google there is no gke-cluster, so k8s-jobs can only mean a cluster of the user's own."""
+    return given or (EXAMPLE_CONTEXT if "k8s-jobs" in projects and "gcp" not in clouds else None)
+
+
+def write_stack_file(root: Path, project: str, stack: str, values: Values) -> None:
+    config = {f"{project}:{key}": value for key, value in values.items()}
+    # People add lines under `config:`, so it is never written in braces.
+    nested = any(isinstance(value, dict | list) for value in values.values())
+    text = _as_yaml({"config": config}, inline=nested) if config else "config:\n"
+    (root / layout.stack_file(project, stack)).write_text(text, encoding="utf-8")
+
+
+def write_environment_file(root: Path, name: str, values: Values) -> None:
+    shipped.write(root, {layout.environment_file(name): _as_yaml(values)})
+
+
+def _as_yaml(document: Values, *, inline: bool = True) -> str:
+    """`inline` gives the innermost sections one line each."""
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None if inline else False, width=120)
+
+
+def _example(name: str) -> Values:
+    document: Values = yaml.safe_load((shipped.example().root / name).read_text(encoding="utf-8"))
+    return document
+
+
+def _model(project: str) -> type[ProjectSettings]:
+    return shipped.example().model(project) or ProjectSettings
+
+
+def _for_any_cluster(job: Values) -> Values:
+    """Pools are gke-cluster's, and a distributed job needs shared storage, which only the user can name."""
+    unwanted = ("pool", "mode", "workers") if job.get("mode") == "distributed" else ("pool",)
+    return {key: value for key, value in job.items() if key not in unwanted}
+
+
+def _holds_named_things(value: object) -> bool:
+    """As `pools`, `jobs` and `hosts` do."""
+    return isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values())
+
+
+def _replaced(value: Any, words: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, words) for key, item in value.items()}
+    return [_replaced(item, words) for item in value] if isinstance(value, list) else words.get(value, value)

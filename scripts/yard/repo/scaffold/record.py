@@ -1,0 +1,75 @@
+"""What gpuyard wrote into a repo, so that an upgrade can tell it from what the user has edited since."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, ValidationError
+
+from gpuyard.errors import Refusal
+from yard.repo.reference.tables import with_table
+
+RECORD = ".gpuyard.json"
+
+
+def _inside_the_repo(name: str) -> str:
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ValueError(f"{name} is outside the repo")
+    return name
+
+
+class Record(BaseModel):
+    version: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+    folders: list[str]
+    """The projects and packs that this version offered. One that the repo lacks wasn't wanted."""
+    files: dict[Annotated[str, AfterValidator(_inside_the_repo)], str]
+    """Digests by path."""
+
+    def write(self, root: Path) -> None:
+        in_order = Record(version=self.version, folders=sorted(self.folders), files=dict(sorted(self.files.items())))
+        (root / RECORD).write_text(in_order.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def installed_version() -> str:
+    return version("gpuyard")
+
+
+@cache
+def of_first_release() -> Record:
+    """Version 0.1.0 kept no record, and wrote the same files into every repo."""
+    return Record.model_validate_json(Path(__file__).with_name("first_release.json").read_bytes())
+
+
+def read(root: Path) -> Record:
+    if not (root / RECORD).exists():
+        return of_first_release()
+    try:
+        return Record.model_validate_json((root / RECORD).read_text(encoding="utf-8-sig"))
+    except (ValidationError, UnicodeError):
+        raise Refusal(
+            f"{RECORD} is damaged, as by a merge. `yard` writes it: restore it from git, from either side."
+        ) from None
+
+
+def digest(text: str) -> str:
+    """The tables that `yard schemas` fills are no edit."""
+    without_tables = with_table(with_table(text, "settings", ""), "outputs", "")
+    return hashlib.sha256(without_tables.encode()).hexdigest()[:16]
+
+
+def digest_of_file(path: Path) -> str | None:
+    """Nor are line endings and a byte order mark, which git and editors change unasked."""
+    return digest(path.read_text(encoding="utf-8-sig", errors="replace")) if path.is_file() else None
+
+
+def digests(texts: dict[str, str]) -> dict[str, str]:
+    return {name: digest(text) for name, text in texts.items()}
+
+
+def folder_of(name: str) -> str | None:
+    """The project or pack that a path belongs to, such as `projects/network`."""
+    parts = name.split("/")
+    return "/".join(parts[:2]) if parts[0] in ("projects", "policies") and len(parts) > 2 else None

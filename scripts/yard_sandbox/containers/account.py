@@ -1,0 +1,95 @@
+"""What the ECS agent does for a container: its role's credentials, its secrets and its log."""
+
+import json
+import threading
+import time
+from functools import cached_property
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from yard_sandbox.containers.process import CannotStart
+from yard_sandbox.variables import access_key
+
+MOST_EVENTS = 50
+"""In one call. Each may have 16 KiB, and a call 1 MiB."""
+
+
+class Account:
+    """One account and region of the emulator at `endpoint`."""
+
+    def __init__(self, endpoint: str, number: str, region: str) -> None:
+        self.endpoint, self.number, self.region = endpoint, number, region
+        self._session = boto3.Session(access_key(number), "sandbox", region_name=region)
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def client(self, service: Any) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                direct = Config(proxies={})
+                self._clients[service] = self._session.client(service, endpoint_url=self.endpoint, config=direct)
+            return self._clients[service]
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """They lead an SDK in the container to the emulator."""
+        keys = {"AccessKeyId": access_key(self.number), "SecretAccessKey": "sandbox", "Token": "sandbox"}
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"}).encode())
+
+            def log_message(self, format: str, *args: object) -> None:
+                """Requests aren't worth a line each."""
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://127.0.0.1:{server.server_port}/",
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.region,
+        }
+
+    def secret(self, source: str) -> str:
+        try:
+            if ":secretsmanager:" not in source:
+                name = source.partition(":parameter")[2] or source
+                return str(self.client("ssm").get_parameter(Name=name, WithDecryption=True)["Parameter"]["Value"])
+            parts = source.split(":")
+            text = self.client("secretsmanager").get_secret_value(SecretId=":".join(parts[:7]))["SecretString"]
+            return str(json.loads(text)[parts[7]] if parts[7:] and parts[7] else text)
+        except (ClientError, ValueError, LookupError) as error:
+            raise CannotStart(f"ResourceInitializationError: unable to pull the secret {source}: {error}") from None
+
+    def root_of(self, access_point: str) -> str:
+        try:
+            (found,) = self.client("efs").describe_access_points(AccessPointId=access_point)["AccessPoints"]
+        except (ClientError, ValueError) as error:
+            raise CannotStart(f"ResourceInitializationError: unable to mount {access_point}: {error}") from None
+        return str(found.get("RootDirectory", {}).get("Path", "/"))
+
+
+class LogStream:
+    def __init__(self, account: Account, group: str, name: str) -> None:
+        self._logs, self._where = account.client("logs"), {"logGroupName": group, "logStreamName": name}
+        self._unsent: list[dict[str, Any]] = []
+        try:
+            self._logs.create_log_stream(**self._where)
+        except ClientError as error:
+            raise CannotStart(f"CannotStartContainerError: failed to create the log stream: {error}") from None
+
+    def add(self, line: bytes) -> None:
+        if text := line.decode(errors="replace").rstrip("\n"):
+            self._unsent.append({"timestamp": int(time.time() * 1000), "message": text})
+
+    def flush(self) -> None:
+        while events := self._unsent[:MOST_EVENTS]:
+            self._logs.put_log_events(**self._where, logEvents=events)
+            del self._unsent[: len(events)]

@@ -1,0 +1,45 @@
+"""An SNS topic that hears of chosen events."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pulumi_aws as aws
+
+from gpuyard.aws import iam
+from gpuyard.aws.roles import ServiceRole
+from gpuyard.contracts import AwsArtifacts
+from gpuyard.stack import Stack
+
+Event = tuple[str, str, Mapping[str, Any]]
+"""Its source, its kind, and the pattern that its detail must match."""
+
+
+def alert_topic(
+    stack: Stack[Any], name: str, purpose: str, emails: Sequence[str], events: Mapping[str, Event]
+) -> aws.sns.Topic:
+    """`purpose` names the role that EventBridge publishes as."""
+    topic_name, alias = stack.names.of(name), stack.upstream(AwsArtifacts).key_alias
+    topic = aws.sns.Topic("alerts", name=topic_name, kms_master_key_id=alias, tags=stack.tags(), opts=stack.on_aws())
+    for address in emails:
+        aws.sns.TopicSubscription(address, topic=topic.arn, protocol="email", endpoint=address, opts=stack.on_aws())
+    # Through a role, so that the key's policy needn't be open to all of EventBridge or CloudWatch.
+    statements = [iam.allow(["sns:Publish"], [stack.aws.arn("sns", topic_name)]), iam.key_use(stack.aws, alias, "sns")]
+    role = ServiceRole(stack, purpose, "alerts", "events", statements)
+    for event, (source, kind, detail) in events.items():
+        rule = aws.cloudwatch.EventRule(
+            event,
+            name=stack.names.of(event),
+            event_pattern=json.dumps({"source": [source], "detail-type": [kind], "detail": detail}),
+            tags=stack.tags(),
+            opts=stack.on_aws(),
+        )
+        aws.cloudwatch.EventTarget(
+            event,
+            rule=rule.name,
+            target_id="alerts",
+            arn=topic.arn,
+            role_arn=role.arn,
+            opts=stack.on_aws(depends_on=role.parts),
+        )
+    return topic

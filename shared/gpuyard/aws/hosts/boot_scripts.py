@@ -1,0 +1,47 @@
+"""A script of the user's own that hosts run as they first boot."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuyard.errors import InvalidSettings, Key, Problem
+from gpuyard.limits.ec2 import MAX_USER_DATA_BYTES
+from gpuyard.project import Context
+from gpuyard.settings import settings_file
+
+MOST_SCRIPT_BYTES = MAX_USER_DATA_BYTES // 2
+"""The other half is for our own scripts."""
+
+
+def text(context: Context, path: str) -> str:
+    cited = f"projects/{context.project}/{path}"
+    return settings_file.text_of(context.directory / path, cited).replace("\r\n", "\n")
+
+
+def problems(context: Context, key: Key, path: str | None) -> Iterator[Problem]:
+    if not path:
+        return
+    try:
+        if not Path(os.path.realpath(context.directory / path)).is_relative_to(context.root.resolve()):
+            yield Problem(key, f"{path} lies outside the repo, so others couldn't deploy it. Copy it in.")
+            return
+        script = text(context, path)
+    except UnicodeEncodeError:
+        yield Problem(key, "This terminal's locale can't name that file. Set LC_ALL=C.UTF-8, or rename it in ASCII.")
+    except InvalidSettings as unreadable:
+        yield Problem(key, f"{unreadable.problems[0].file}: {unreadable.problems[0].message}")
+    else:
+        if "\0" in script:
+            yield Problem(key, f"{path} holds a NUL byte, so no shell would run it. Save it as plain text in UTF-8.")
+        elif (size := len(json.dumps(script))) > MOST_SCRIPT_BYTES:
+            message = f"EC2 leaves {MOST_SCRIPT_BYTES:,} bytes for this script, and it takes {size:,}."
+            yield Problem(key, f"{message} Keep the rest in the data bucket, and fetch it.")
+
+
+def whole_problems(key: Key, size: int) -> Iterator[Problem]:
+    if size > MAX_USER_DATA_BYTES:
+        message = (
+            f"EC2 takes {MAX_USER_DATA_BYTES:,} bytes of boot scripts, and with gpuyard's own these come to {size:,}."
+        )
+        yield Problem((*key, "bootScript"), f"{message} Keep more of yours in the data bucket, and fetch it.")

@@ -1,0 +1,154 @@
+"""What launching a host takes: an image that stays put, a security group, and network cards."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.contracts import AwsNetwork, Id
+from gpuyard.hardware import Ec2Type
+from gpuyard.settings.names import group_prefix
+from gpuyard.settings.units import GIB
+from gpuyard.stack import Stack
+
+ROOT_DEVICE = "/dev/xvda"
+# Containers are one hop further from the metadata service than their host.
+METADATA: Any = {"http_endpoint": "enabled", "http_tokens": "required", "http_put_response_hop_limit": 2}
+
+
+class Imaged(Protocol):
+    """The settings of a pool, a fleet or a host."""
+
+    @property
+    def machine_image(self) -> str | None: ...
+    @property
+    def image_revision(self) -> int: ...
+    @property
+    def disk(self) -> int: ...
+
+
+def pinned_image(stack: Stack[Any], name: str, machine: Ec2Type, revision: int, source: str) -> pulumi.Output[str]:
+    """The image that the public parameter `source` named when this revision, architecture and kind were first used."""
+    pin = f"{name}-r{revision}-{machine.architecture}-{'gpu' if machine.gpus else 'cpu'}"
+    latest = aws.ssm.get_parameter_output(name=source, opts=pulumi.InvokeOptions(provider=stack.aws_provider))
+    return aws.ssm.Parameter(
+        f"image-{pin}",
+        name=stack.names.path("images", stack.project, pin),
+        type="String",
+        insecure_value=pulumi.Output.unsecret(latest.value),
+        tags=stack.tags(),
+        opts=stack.on_aws(ignore_changes=["insecureValue"]),
+    ).insecure_value
+
+
+@dataclass(frozen=True)
+class Image:
+    id: Id
+    root_device: str = ROOT_DEVICE
+
+
+def own_image(stack: Stack[Any], name: str, image_id: str, machine: Ec2Type, disk: int) -> Image:
+    """An image names its own root device. Under any other name, the disk's size and key would go to a second disk."""
+    fault = f'The machineImage of "{name}", {image_id},'
+    try:
+        found = aws.ec2.get_ami(
+            filters=[{"name": "image-id", "values": [image_id]}],
+            include_deprecated=True,
+            opts=pulumi.InvokeOptions(provider=stack.aws_provider),
+        )
+    except Exception as error:
+        fix = f"Name one in {stack.aws.region} that this account owns, or that is shared with it."
+        raise pulumi.RunError(f"{fault} can't be found. {fix}\n{error}") from None
+    if found.architecture and found.architecture != machine.architecture:
+        raise pulumi.RunError(
+            f"{fault} is {found.architecture}, and {machine.name} is {machine.architecture}. Change one."
+        )
+    for device in found.block_device_mappings or ():
+        needed = int((device.ebs or {}).get("volume_size") or 0)
+        if device.device_name == found.root_device_name and needed * GIB > disk:
+            raise pulumi.RunError(f"{fault} doesn't fit its boot disk. Give `disk` at least {needed}Gi.")
+    return Image(image_id, found.root_device_name or ROOT_DEVICE)
+
+
+def image_of(stack: Stack[Any], name: str, hosts: Imaged, machine: Ec2Type, source: str) -> Image:
+    """The company's own, else Amazon's from the public parameter `source`."""
+    if hosts.machine_image:
+        return own_image(stack, name, hosts.machine_image, machine, hosts.disk)
+    return Image(pinned_image(stack, name, machine, hosts.image_revision, source))
+
+
+def security_group(stack: Stack[Any], name: str, team: str | None = None) -> aws.ec2.SecurityGroup:
+    """Closed to all but its own members. EFA's traffic isn't IP, so only a rule for the group itself lets it out."""
+    everything: Any = {"protocol": "-1", "from_port": 0, "to_port": 0}
+    peers = everything | {"self": True, "description": "Peers"}
+    return aws.ec2.SecurityGroup(
+        name,
+        name_prefix=group_prefix(name),
+        vpc_id=stack.upstream(AwsNetwork).vpc_id,
+        description="Training hosts and their peers",
+        ingress=[peers],
+        egress=[peers, everything | {"cidr_blocks": ["0.0.0.0/0"], "description": "Images, data and packages"}],
+        tags=stack.tags(team),
+        opts=stack.on_aws(),
+    )
+
+
+def placement_group(stack: Stack[Any], name: str, zone: str | None) -> aws.ec2.PlacementGroup:
+    # A cluster stays in the zone of its first host, so another zone needs another group.
+    return aws.ec2.PlacementGroup(f"{name}-{zone}", strategy="cluster", tags=stack.tags(), opts=stack.on_aws())
+
+
+def launch_template(
+    stack: Stack[Any],
+    name: str,
+    *,
+    user_data: str,
+    disk: int,
+    group: aws.ec2.SecurityGroup | None,
+    efa_cards: Sequence[int],
+    key: Id | None = None,
+    team: str | None = None,
+    root_device: str = ROOT_DEVICE,
+    more_groups: Sequence[Id] = (),
+    **more: Any,
+) -> aws.ec2.LaunchTemplate:
+    return aws.ec2.LaunchTemplate(
+        name,
+        user_data=base64.b64encode(user_data.encode()).decode(),
+        metadata_options=METADATA,
+        block_device_mappings=[
+            aws.ec2.LaunchTemplateBlockDeviceMappingArgs(
+                device_name=root_device,
+                ebs=aws.ec2.LaunchTemplateBlockDeviceMappingEbsArgs(
+                    volume_type="gp3",
+                    volume_size=disk // GIB,
+                    encrypted="true",
+                    kms_key_id=key,
+                    delete_on_termination="true",
+                ),
+            )
+        ],
+        network_interfaces=_interfaces([group.id, *more_groups], efa_cards) if group else None,
+        tag_specifications=[{"resource_type": kind, "tags": stack.tags(team)} for kind in ("instance", "volume")],
+        update_default_version=True,
+        tags=stack.tags(team),
+        opts=stack.on_aws(),
+        **more,
+    )
+
+
+def _interfaces(groups: list[Id], efa_cards: Sequence[int]) -> list[aws.ec2.LaunchTemplateNetworkInterfaceArgs]:
+    """Only the first card carries IP, so that a host with 32 cards takes one address."""
+    return [
+        aws.ec2.LaunchTemplateNetworkInterfaceArgs(
+            network_card_index=card,
+            device_index=min(card, 1),
+            interface_type="efa-only" if card else "efa" if card in efa_cards else None,
+            security_groups=groups,
+            delete_on_termination="true",
+        )
+        for card in sorted({0, *efa_cards})
+    ]

@@ -1,0 +1,120 @@
+"""How fleets' hosts and training hosts start: their shared settings, and the user data that follows from them."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from gpuyard.aws import iam, mounts
+from gpuyard.aws.hosts import boot_scripts, choices
+from gpuyard.contracts import AwsArtifacts
+from gpuyard.errors import Key, Problem
+from gpuyard.fields import Count, Name, Section, Text
+from gpuyard.hardware import Ec2Type
+from gpuyard.jobs.mounts import Use
+from gpuyard.project import Context
+from gpuyard.settings.names import DEFAULT_TEAM
+from gpuyard.settings.units import GIB, Size
+
+HERE = Path(__file__).parent
+MOST_SCRIPT_BYTES = boot_scripts.MOST_SCRIPT_BYTES
+ROOM_FOR_VARIABLES = 400
+NOT_PLAIN_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+"""JSON leaves these as they are, and YAML refuses them or takes them for line breaks."""
+GPU_IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id"
+CPU_IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{}"
+# Amazon's managed policy for Session Manager also reads every parameter, other teams' secrets among them.
+SESSION_MANAGER = (
+    "ssm:UpdateInstanceInformation",
+    *(f"ssmmessages:{verb}{channel}Channel" for verb in ("Create", "Open") for channel in ("Control", "Data")),
+)
+
+
+class Booted(Section):
+    team: Name = DEFAULT_TEAM
+    """The team that owns the hosts, from `teams` in the environment file. The hosts can reach that team's data, and its
+    members can connect to them with Session Manager."""
+    disk: Size = 200 * GIB
+    """The size of each host's boot disk, which is deleted with the host."""
+    image_revision: Count = 1
+    """A counter that you raise to move to Amazon's newest machine image (AMI), which replaces the hosts. Until you do,
+    they keep the image that they have."""
+    machine_image: choices.ImageId | None = None
+    """The id of an AMI of your own, which needs cloud-init, the AWS CLI, the SSM agent and any GPU driver. By default,
+    hosts with GPUs run Amazon's Deep Learning Base AMI, and others run Amazon Linux 2023."""
+    boot_script: Text | None = None
+    """The path of a script, relative to this project's folder, that runs as root the first time that a host boots."""
+
+    @property
+    def uses(self) -> list[Use]:
+        """The file systems that it mounts."""
+        return []
+
+    def boot_problems(self, context: Context, key: Key, types: Sequence[str]) -> Iterator[Problem]:
+        yield from context.environment.team_problems((*key, "team"), self.team)
+        yield from choices.boot_disk_problems((*key, "disk"), self.disk, choices.machines(context, types))
+        yield from boot_scripts.problems(context, (*key, "bootScript"), self.boot_script)
+        yield from choices.image_problems(key, self)
+
+    def user_data(self, context: Context, name: str, scripts: Sequence[Path], variables: Mapping[str, str]) -> str:
+        """A cloud-init document that installs `scripts`, one of them agent.sh, and keeps the agent running."""
+        artifacts = context.find(AwsArtifacts)
+        assert artifacts is not None
+        exported = {
+            "AWS_DEFAULT_REGION": context.aws.region,
+            "CHECKPOINT_URI": iam.checkpoint_uri(artifacts, self.team, name),
+            "DATA_URI": f"s3://{artifacts.data_bucket}",
+            **variables,
+        }
+        files = {
+            f"/opt/gpuyard/{path.name}": path.read_text(encoding="utf-8") for path in (HERE / "activity.sh", *scripts)
+        }
+        files["/etc/profile.d/gpuyard.sh"] = "".join(
+            f"export {key}={shlex.quote(text)}\n" for key, text in exported.items()
+        )
+        files["/etc/systemd/system/gpuyard-agent.service"] = (HERE / "gpuyard-agent.service").read_text(
+            encoding="utf-8"
+        )
+        commands = [
+            # The GPU image joins the NVMe disks there.
+            ["sh", "-c", "[ ! -d /opt/dlami/nvme ] || ln -sfn /opt/dlami/nvme /scratch"],
+            ["systemctl", "enable", "--now", "--no-block", "gpuyard-agent"],
+        ]
+        if self.uses:
+            files[f"/opt/gpuyard/{mounts.SCRIPT.name}"] = mounts.SCRIPT.read_text(encoding="utf-8")
+            files[f"/etc/systemd/system/{mounts.UNIT.name}"] = mounts.UNIT.read_text(encoding="utf-8")
+            files["/opt/gpuyard/shares"] = mounts.orders(context, self.team, self.uses)
+        if self.boot_script:
+            files["/opt/gpuyard/boot"] = boot_scripts.text(context, self.boot_script)
+        # The boot script is what takes work, and it starts only once the unit has mounted everything.
+        work = ["systemctl enable --now gpuyard-mounts"] * bool(self.uses) + ["/opt/gpuyard/boot"] * bool(
+            self.boot_script
+        )
+        if work:
+            commands.append(["bash", "-lc", " && ".join(work)])
+        written = [
+            {"path": path, "content": content, "permissions": "0755" if path.startswith("/opt/") else "0644"}
+            for path, content in files.items()
+        ]
+        # JSON is YAML, and keeps the user's text as text. YAML has no escapes for surrogate pairs.
+        document = json.dumps({"write_files": written, "runcmd": commands}, ensure_ascii=False)
+        return "#cloud-config\n" + NOT_PLAIN_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", document)
+
+    def size_problems(self, context: Context, key: Key, scripts: Sequence[Path]) -> Iterator[Problem]:
+        """Each part may fit and the whole not. Only asked once the boot script is known to be readable."""
+        if (self.uses or self.boot_script) and context.find(AwsArtifacts):
+            size = len(self.user_data(context, str(key[-1]), scripts, {}).encode()) + ROOM_FOR_VARIABLES
+            yield from boot_scripts.whole_problems(key, size)
+
+
+def image_source(machine: Ec2Type) -> str:
+    return (GPU_IMAGE if machine.gpus else CPU_IMAGE).format(machine.architecture)
+
+
+def host_access(context: Context, artifacts: AwsArtifacts, team: str) -> list[iam.Statement]:
+    return [
+        iam.allow(SESSION_MANAGER, ["*"]),
+        *iam.team_data(context.aws, artifacts, team),
+        *iam.image_pulls(context.aws, context.names),
+    ]

@@ -1,0 +1,96 @@
+"""IAM documents. Each is built from names known in advance, so the policy packs can judge it in a first preview."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gpuyard.contracts import AwsArtifacts
+from gpuyard.settings.environment import Aws
+from gpuyard.settings.external_data import OBJECT_WRITES
+from gpuyard.settings.names import Names
+
+Statement = dict[str, Any]
+Conditions = Mapping[str, Mapping[str, Any]]
+
+ECR_IMAGE = re.compile(r"([0-9]{12})\.dkr\.ecr\.([a-z0-9-]+)\.[a-z.]+/([^:@]+)")
+
+
+def allow(
+    actions: Sequence[str],
+    resources: Sequence[str] | None,
+    when: Conditions | None = None,
+    *,
+    to: Mapping[str, str | Sequence[str]] | None = None,
+) -> Statement:
+    parts = {"Effect": "Allow", "Principal": to, "Action": actions, "Resource": resources, "Condition": when}
+    return {key: _plain(value) for key, value in parts.items() if value}
+
+
+def deny(
+    actions: Sequence[str],
+    resources: Sequence[str] | None,
+    when: Conditions | None = None,
+    *,
+    to: Mapping[str, str | Sequence[str]] | None = None,
+) -> Statement:
+    return allow(actions, resources, when, to=to) | {"Effect": "Deny"}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return list(value) if isinstance(value, tuple) else value
+
+
+def document(statements: Iterable[Statement]) -> str:
+    return json.dumps({"Version": "2012-10-17", "Statement": list(statements)}, separators=(",", ":"))
+
+
+def tls_only(aws: Aws, bucket: str) -> Statement:
+    return {
+        "Effect": "Deny",
+        "Principal": "*",
+        "Action": "s3:*",
+        "Resource": [aws.arn("s3", bucket), aws.arn("s3", f"{bucket}/*")],
+        "Condition": {"Bool": {"aws:SecureTransport": "false"}},
+    }
+
+
+def key_use(aws: Aws, alias: str, *services: str) -> Statement:
+    """Use of a key through some services. Its ARN isn't known before it exists, but its alias is."""
+    return allow(
+        ["kms:Decrypt", "kms:GenerateDataKey"],
+        [aws.arn("kms", "key/*")],
+        {
+            "ForAnyValue:StringEquals": {"kms:ResourceAliases": alias},
+            "StringEquals": {"kms:ViaService": [f"{service}.{aws.region}.amazonaws.com" for service in services]},
+        },
+    )
+
+
+def team_data(aws: Aws, artifacts: AwsArtifacts, team: str) -> list[Statement]:
+    """A team reads all datasets and models, writes its own, and alone reaches its checkpoints."""
+    data, checkpoints = aws.arn("s3", artifacts.data_bucket), aws.arn("s3", artifacts.checkpoint_bucket)
+    own = [f"{checkpoints}/{team}/*", f"{data}/datasets/{team}/*", f"{data}/models/{team}/*"]
+    return [
+        allow(["s3:GetBucketLocation"], [data, checkpoints]),
+        allow(["s3:ListBucket"], [data]),
+        allow(["s3:ListBucket"], [checkpoints], {"StringLike": {"s3:prefix": f"{team}/*"}}),
+        allow(["s3:GetObject", "s3:GetObjectVersion"], [f"{data}/*", f"{checkpoints}/{team}/*"]),
+        allow(OBJECT_WRITES, own),
+        key_use(aws, artifacts.key_alias, "s3"),
+    ]
+
+
+def image_pulls(aws: Aws, names: Names, *more_actions: str, images: Iterable[str] = ()) -> list[Statement]:
+    """From the repositories of `artifacts`, present and future, and from whichever ECR repositories hold `images`."""
+    actions = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", *more_actions]
+    own = aws.arn("ecr", f"repository/{names.scope}/")
+    held = {f"arn:{aws.partition}:ecr:{at[2]}:{at[1]}:repository/{at[3]}" for at in map(ECR_IMAGE.match, images) if at}
+    repositories = [f"{own}*", *sorted(arn for arn in held if not arn.startswith(own))]
+    return [allow(["ecr:GetAuthorizationToken"], ["*"]), allow(actions, repositories)]
+
+
+def checkpoint_uri(artifacts: AwsArtifacts, team: str, name: str) -> str:
+    return f"s3://{artifacts.checkpoint_bucket}/{team}/{name}"

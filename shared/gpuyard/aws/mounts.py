@@ -1,0 +1,69 @@
+"""What it takes to mount EFS and Lustre: permissions, security groups, and orders for the hosts' script."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuyard.aws import iam
+from gpuyard.contracts import FileSystem, Id
+from gpuyard.jobs.mounts.checks import lustres
+from gpuyard.jobs.mounts.settings import Use
+from gpuyard.project import Context
+
+SCRIPT = Path(__file__).with_name("mount-file-systems.sh")
+UNIT = Path(__file__).with_name("gpuyard-mounts.service")
+HOST_FOLDER = "/mnt/gpuyard"
+"""The script mounts each file system whole in here, under its first name."""
+
+
+def text_of(value: Id | None, planned: str) -> str:
+    """An id that only a deploy will tell would hide the whole document that holds it from the policy packs.
+
+    An upstream id is unknown only in a preview of planned outputs, so `planned` can't be deployed.
+    """
+    return value if isinstance(value, str) else planned
+
+
+def efs_id(file_system: FileSystem) -> str:
+    return text_of(file_system.id, "fs-00000000000000000")
+
+
+def access_point(file_system: FileSystem, team: str) -> str:
+    return text_of(file_system.access_points[team], "fsap-00000000000000000")
+
+
+def access(context: Context, team: str, uses: Sequence[Use]) -> list[iam.Statement]:
+    """The team's own access point of each EFS, and nothing of the rest."""
+    statements = []
+    mounted = {found.first_name: found for use in uses if (found := use.file_system(context)) and found.kind == "efs"}
+    for name, found in sorted(mounted.items()):
+        writes = any(use.mount.writable and use.file_system(context) is mounted[name] for use in uses)
+        point = context.aws.arn("elasticfilesystem", f"access-point/{access_point(found, team)}")
+        statements.append(
+            iam.allow(
+                ["elasticfilesystem:ClientMount", *["elasticfilesystem:ClientWrite"] * writes],
+                [context.aws.arn("elasticfilesystem", f"file-system/{efs_id(found)}")],
+                {"ArnEquals": {"elasticfilesystem:AccessPointArn": point}},
+            )
+        )
+    return statements
+
+
+def security_groups(context: Context, uses: Sequence[Use]) -> list[Id]:
+    groups = {found.first_name: found.security_group for _, found in lustres(context, uses)}
+    return [group for _, group in sorted(groups.items()) if group is not None]
+
+
+def orders(context: Context, team: str, uses: Sequence[Use], *, at_their_paths: bool = True) -> str:
+    """The lines that the script reads. Batch binds the folders into containers itself."""
+    lines = set()
+    for use in uses:
+        if (found := use.file_system(context)) is None:
+            continue
+        if found.kind == "efs":
+            source = f"efs {efs_id(found)}:/ tls,iam,accesspoint={access_point(found, team)}"
+        else:
+            address = text_of(found.address, f"fs-00000000000000000.fsx.{context.aws.region}.amazonaws.com")
+            source = f"lustre {address}@tcp:/{text_of(found.share, 'planned')} relatime,flock"
+        mode, path = "rw" if use.mount.writable else "ro", use.path if at_their_paths else "-"
+        lines.add(f"share {found.first_name} {source} {mode} {path} /{use.mount.folder}\n")
+    return "".join(sorted(lines))

@@ -1,0 +1,1 @@
+"""What several projects declare on Google Cloud."""

@@ -1,0 +1,26 @@
+"""Grants on the Cloud Storage buckets that a team's `reads` and `writes` name."""
+
+import json
+from typing import Any
+
+import pulumi_gcp as gcp
+
+from gpuyard.settings.external_data import Location
+from gpuyard.stack import Stack
+
+
+def grant(
+    stack: Stack[Any], holder: str, member: str, place: Location, *, writable: bool, **options: Any
+) -> gcp.storage.BucketIAMMember:
+    """Google checks a listing against the bucket, so whoever reaches a folder sees the names of all its objects."""
+    bucket = f"projects/_/buckets/{place.bucket}"
+    objects = json.dumps(f"{bucket}/objects/{place.prefix}", ensure_ascii=False)
+    within = f'resource.name == "{bucket}" || resource.name.startsWith({objects})'
+    return gcp.storage.BucketIAMMember(
+        f"{'writes' if writable else 'reads'}/{place.bucket}/{place.prefix}{holder}",
+        bucket=place.bucket,
+        role="roles/storage.objectUser" if writable else "roles/storage.objectViewer",
+        member=member,
+        condition={"title": stack.names.scope, "expression": within} if place.folder else None,
+        opts=stack.on_gcp(**options),
+    )

@@ -1,0 +1,85 @@
+"""What each backend refuses of a job, whether it comes from a settings file or from `yard job submit`."""
+
+import json
+from collections.abc import Collection, Iterator
+
+from gpuyard.errors import Key, Problem
+from gpuyard.jobs.model import Container, Job
+from gpuyard.limits import batch, fargate, kubernetes
+from gpuyard.limits.batch import Need
+from gpuyard.settings.units import MIB
+
+ROOM_FOR_OWN_SETTINGS = 2000
+"""What the variables that we and Batch add may take of a task's overrides."""
+ROOM_FOR_THE_LAUNCHER = 3300
+"""What the script that fetches it takes besides."""
+ROOM_FOR_A_VARIABLE = 24
+PLACEHOLDER = "Ref::"
+
+
+def on_aws(key: Key, container: Container, secrets: Collection[str], launcher_bytes: int = 0) -> Iterator[Problem]:
+    yield from _clashes(key, container, secrets)
+    if (size := _size(container)) > (most := batch.MAX_OVERRIDES_BYTES - ROOM_FOR_OWN_SETTINGS - launcher_bytes):
+        yield Problem(
+            (*key, "command"),
+            f"The command and variables take {size:,} bytes, and of ECS's {batch.MAX_OVERRIDES_BYTES:,} bytes "
+            f"{most:,} are left for them. Move long text into a file.",
+        )
+
+
+def leaves_room_for_the_launcher(container: Container) -> bool:
+    return _size(container) <= batch.MAX_OVERRIDES_BYTES - ROOM_FOR_OWN_SETTINGS - ROOM_FOR_THE_LAUNCHER
+
+
+def _size(container: Container) -> int:
+    return len(json.dumps([container.command, container.plain_env])) + ROOM_FOR_A_VARIABLE * len(container.env)
+
+
+def on_fargate(key: Key, need: Need) -> Iterator[Problem]:
+    if need.gpus:
+        yield Problem((*key, "gpus"), "Fargate has no GPUs. Use a queue of hosts, or ask for none.")
+    at_fault = "memory" if need.vcpus in fargate.MEMORY_MIB else "cpus"
+    yield from (Problem((*key, at_fault), message) for message in fargate.problems(need.vcpus, need.memory_mib))
+
+
+def on_batch(key: Key, job: Job) -> Iterator[Problem]:
+    yield from (Problem((*key, "timeout"), message) for message in batch.timeout_problems(job.timeout))
+    for index in (index for index, word in enumerate(job.command) if PLACEHOLDER in word):
+        yield Problem(
+            (*key, "command", index),
+            f"Batch takes {PLACEHOLDER} for the start of a placeholder, and has no way to escape it. "
+            "Pass this text in a variable, or in a file.",
+        )
+    if job.retries >= batch.MAX_ATTEMPTS:
+        yield Problem((*key, "retries"), f"Batch allows {batch.MAX_ATTEMPTS} attempts. Give at most 9 retries.")
+    if job.workers > batch.MAX_ARRAY_SIZE:
+        yield Problem((*key, "workers"), f"A sweep on Batch has 2 to {batch.MAX_ARRAY_SIZE:,} workers. Ask for fewer.")
+    if job.memory and job.memory < batch.MIN_MEMORY_MIB * MIB:
+        yield Problem((*key, "memory"), f"Batch takes no less than {batch.MIN_MEMORY_MIB}Mi of memory. Ask for more.")
+
+
+def on_batch_hosts(key: Key, job: Job) -> Iterator[Problem]:
+    if job.cpus and not job.cpus.is_integer():
+        yield Problem((*key, "cpus"), f"Batch gives whole vCPUs on hosts. Ask for {int(job.cpus) + 1}.")
+
+
+def on_fargate_queue(key: Key, job: Job, need: Need, most_vcpus: int) -> Iterator[Problem]:
+    """`most_vcpus` is the highest ceiling of the queue's pools, or 0 if none is known."""
+    yield from on_fargate(key, need)
+    if job.shared_memory:
+        yield Problem((*key, "sharedMemory"), "Fargate can't size /dev/shm. Remove this, or use a pool of hosts.")
+    if job.timeout * (job.retries + 1) > fargate.MAX_RUN_SECONDS:
+        yield Problem((*key, "timeout"), "Fargate may end a job after 14 days, retries included. Shorten it.")
+    if 0 < most_vcpus < need.vcpus:
+        yield Problem((*key, "cpus"), f"Its queue stops at {most_vcpus} vCPUs. Ask for fewer, or raise maxCpus.")
+
+
+def on_kubernetes(key: Key, job: Job, secrets: Collection[str]) -> Iterator[Problem]:
+    yield from _clashes(key, job, secrets)
+    if job.workers > (most := kubernetes.MOST_WORKERS_WITH_OWN_RETRIES):
+        yield Problem((*key, "workers"), f"A Job runs {most:,} workers at most. Split it.")
+
+
+def _clashes(key: Key, container: Container, secrets: Collection[str]) -> Iterator[Problem]:
+    for name in sorted(container.env.keys() & set(secrets)):
+        yield Problem((*key, "secrets", name), f"{name} is a secret of the job, and is in `env` too. Keep one of them.")

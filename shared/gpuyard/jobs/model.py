@@ -1,0 +1,159 @@
+"""The keys of a job, which mean the same on Batch and on Kubernetes."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from gpuyard.errors import Key, Problem
+from gpuyard.fields import Count, Many, Name, Positive, SecretText, Section, Text, TextOrSecret, Word, matching
+from gpuyard.limits import images, launchers
+from gpuyard.settings.environment import Environment
+from gpuyard.settings.names import DEFAULT_TEAM
+from gpuyard.settings.units import DAY, Cpus, Duration, Size, show_size
+
+OWN_VARIABLES = ("WORKER_INDEX", "WORKER_COUNT")
+
+
+class Mode(Word):
+    SINGLE = "single"
+    SWEEP = "sweep"
+    DISTRIBUTED = "distributed"
+
+
+def _command(words: list[str]) -> list[str]:
+    if len(words) == 1 and len(words[0].split()) > 1:
+        listed = ", ".join(
+            word if re.fullmatch(r"-*[A-Za-z/][\w./-]*", word) else repr(word) for word in words[0].split()
+        )
+        raise ValueError(f"No shell splits a command, so this is one word. Write [{listed}], or [sh, -c, ...].")
+    return words
+
+
+def _variable(name: str) -> str:
+    if name in OWN_VARIABLES or name.startswith("AWS_BATCH"):
+        raise ValueError(f"{name} is set for each worker, and can't be overridden. Use another name.")
+    return name
+
+
+Variable = Annotated[
+    Text, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name: use letters, digits and _"), AfterValidator(_variable)
+]
+Image = Annotated[Text, matching(r"[A-Za-z0-9][\w.:/@-]{0,254}", "an image, such as registry.example.com/train:1.4.0")]
+
+
+class Container(Section):
+    """What any job or task runs."""
+
+    team: Name = DEFAULT_TEAM
+    """The team that owns this job or task, from `teams` in the environment file. It decides which data the container
+    can reach, and who may start it."""
+    image: Image
+    """The container image to run, such as `registry.example.com/train:1.4.0`. It must have a digest, or a tag other
+    than `latest`."""
+    command: Annotated[Many[Text], AfterValidator(_command)] = Field(default_factory=list)
+    """The command as a list of words, such as `[python, train.py]`, like what follows the image in `docker run`. By
+    default the image's own command runs."""
+    env: dict[Variable, TextOrSecret] = Field(default_factory=dict)
+    """Environment variables for the container, as `NAME: value`. A value that you set with
+    `pulumi config set --secret --path` reaches it through Parameter Store on AWS, or a Secret on Kubernetes."""
+    cpus: Cpus | None = None
+    """How many CPUs each worker (container) gets, such as `4`. By default it gets a machine's CPUs in proportion to the
+    GPUs that it asks for; on Fargate, 1 or the fewest that `memory` allows."""
+    memory: Size | None = None
+    """How much memory each worker (container) gets, such as `16Gi`. By default it gets a machine's memory in proportion
+    to the GPUs or CPUs that it asks for; on Fargate, the least that `cpus` allows."""
+
+    @property
+    def plain_env(self) -> dict[str, str]:
+        return {name: value for name, value in sorted(self.env.items()) if isinstance(value, str)}
+
+    @property
+    def secret_env(self) -> dict[str, SecretText]:
+        return {name: value for name, value in sorted(self.env.items()) if isinstance(value, SecretText)}
+
+    def image_problems(self, key: Key, environment: Environment) -> Iterator[Problem]:
+        """`key` ends in the job's name. An exemption is left to the packs, which also say when it has expired."""
+        exempted = (each.resource for each in environment.exemptions if each.rule == images.PINNING_RULE)
+        if images.is_pinned(self.image) or any(
+            fnmatchcase(str(key[-1]), resource.partition("/")[2].partition("@")[0]) for resource in exempted
+        ):
+            return
+        yield Problem(
+            (*key, "image"),
+            f"{self.image} changes with each push, so a retry could run other code. Name a version or a digest.",
+        )
+
+
+class Job(Container):
+    gpus: Count = 0
+    """How many GPUs each of the job's workers (containers) gets."""
+    mode: Mode = Mode.SINGLE
+    """How the job's workers (containers) relate. `single` runs one, `sweep` runs several independently of each other,
+    and `distributed` runs several together as one training run."""
+    workers: Positive = 1
+    """How many workers (containers) a sweep or a distributed job runs. It must be 1 with `mode: single`."""
+    timeout: Duration = DAY
+    """How long one attempt of the job may run before it is stopped and counts as failed. Time spent waiting to start
+    doesn't count."""
+    retries: Count = 0
+    """How many times the job is tried again after its command fails or times out. A restart because the cloud took a
+    machine back doesn't use a retry."""
+    shared_memory: Size | None = None
+    """The size of each worker's `/dev/shm`, which PyTorch's data loaders use and which counts as part of `memory`.
+    Defaults to half of `memory`."""
+    wait_for_workers: Duration | None = None
+    """How long the workers of a distributed job that have started wait for the rest, holding their machines, before the
+    job fails. Defaults to `2h`."""
+    idle_timeout: Duration | None = None
+    """How long all of the job's GPUs may be idle before the attempt is stopped and counts as failed; by default there
+    is no limit. To use it, set `command`, and use an image that has `python3`."""
+
+    @property
+    def plain_env(self) -> dict[str, str]:
+        """With what the launcher must know of these settings on any backend."""
+        return super().plain_env | ({"GPUYARD_IDLE_SECONDS": str(self.idle_timeout)} if self.idle_timeout else {})
+
+    def common_problems(self, key: Key, environment: Environment) -> Iterator[Problem]:
+        """What is wrong wherever the job runs."""
+        yield from environment.team_problems((*key, "team"), self.team)
+        yield from self.image_problems(key, environment)
+        if self.mode is Mode.DISTRIBUTED and not self.command:
+            yield Problem((*key, "command"), "A distributed job starts through a launcher. Give its whole `command`.")
+        if self.idle_timeout and not self.gpus:
+            yield Problem((*key, "idleTimeout"), "The job has no GPUs to watch. Remove this, or set `gpus`.")
+        if self.idle_timeout and not self.command:
+            yield Problem((*key, "command"), "With idleTimeout, the launcher starts the job. Give its whole `command`.")
+        if self.wait_for_workers and self.mode is not Mode.DISTRIBUTED:
+            yield Problem(
+                (*key, "waitForWorkers"), "Only a distributed job's workers wait for each other. Remove this."
+            )
+        team = environment.all_teams.get(self.team)
+        yield from self.size_problems(key, team.gpu_quota if team else None)
+
+    def size_problems(self, key: Key, gpu_quota: int | None) -> Iterator[Problem]:
+        if self.mode is Mode.SINGLE and self.workers > 1:
+            fix = "Set `mode: sweep` for independent workers, or `mode: distributed` for one run."
+            yield Problem((*key, "workers"), f"A single job has one worker, not {self.workers}. {fix}")
+        together = self.workers if self.mode is Mode.DISTRIBUTED else 1
+        for fault in launchers.job_problems(self.command, self.plain_env, self.gpus, together):
+            yield Problem((*key, "command"), fault)
+        if self.shared_memory and self.memory and self.shared_memory > self.memory:
+            yield Problem(
+                (*key, "sharedMemory"),
+                f"The job's {show_size(self.shared_memory)} of shared memory is part of `memory`, which is "
+                f"{show_size(self.memory)}. Raise `memory`, or lower `sharedMemory`.",
+            )
+        if message := quota_problem(self.team, gpu_quota, self.workers, self.gpus):
+            yield Problem((*key, "workers" if self.workers > 1 else "gpus"), message)
+
+
+def quota_problem(team: str, quota: int | None, workers: int, gpus: int) -> str | None:
+    if quota is None or workers * gpus <= quota:
+        return None
+    return (
+        f'The job asks for {workers * gpus} GPUs, and the gpuQuota of team "{team}" is {quota}. '
+        "Ask for fewer, or raise the quota in the environment file."
+    )

@@ -1,0 +1,103 @@
+"""The launcher as the projects deploy it."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import PurePosixPath
+
+# In the order in which they import each other.
+MODULES = (
+    "common",
+    "link",
+    "processes",
+    "role",
+    "s3",
+    "checkpoints",
+    "mirror",
+    "attempt",
+    "gpus",
+    "reports",
+    "cluster",
+    "leases",
+    "marks",
+    "gang",
+    "workspace",
+    "main",
+)
+S3_KEY = "_launcher/launcher.py"
+"""In the code bucket. No team's name starts with an underscore."""
+HOST_NOTICES, NOTICES = "/var/lib/gpuyard/notices", "/gpuyard-notices"
+"""A Batch host's folder, and where containers see it. They can't ask the metadata service themselves."""
+SPOT_NOTICE = "spot"
+SCRATCH = "/scratch"
+PROGRAMS = re.compile(
+    r"python[0-9.]*|(ba|da|z|a)?sh|torchrun|accelerate|deepspeed|composer|horovodrun|mpirun|mpiexec|uv|poetry|pixi"
+    r"|conda|mamba|micromamba|pytest|make|env|printenv|timeout|sleep|echo|true|false|nvidia-smi"
+)
+LOADER = """
+package = sys.modules["gpuyard_launcher"] = types.ModuleType("gpuyard_launcher")
+package.__path__ = []
+for name, source in SOURCES.items():
+    module = sys.modules[f"gpuyard_launcher.{name}"] = types.ModuleType(f"gpuyard_launcher.{name}")
+    module.__package__ = "gpuyard_launcher"
+    setattr(package, name, module)
+    exec(compile(source, f"gpuyard/launcher/{name}.py", "exec"), vars(module))
+package.main.main()
+"""
+
+
+@cache
+def program() -> str:
+    """All of the launcher as one file, for `python3 FILE COMMAND…`. Each line of a module is a line here too."""
+    parts = ["import sys, types\n\nSOURCES = {\n"]
+    for name in MODULES:
+        lines = _source(f"{name}.py").splitlines(keepends=True)
+        parts += [f"{name!r}: (\n", *(f"{line!a}\n" for line in lines), "),\n"]
+    return "".join([*parts, "}\n", LOADER])
+
+
+def words_on_aws() -> tuple[str, ...]:
+    """What goes before a job's command."""
+    return "sh", "-c", "\n".join(line.strip() for line in _code_of("start.sh")), "gpuyard"
+
+
+def variables_on_aws(
+    region: str, code_bucket: str, job_uri: str, *, on_hosts: bool, stop_seconds: int
+) -> dict[str, str]:
+    """What makes those words fetch the launcher. `stop_seconds` is the time from a notice or a SIGTERM to the end."""
+    variables = {
+        "GPUYARD_BOOTSTRAP": _bootstrap(),
+        "GPUYARD_LAUNCHER": f"{endpoint('s3', region)}/{code_bucket}/{S3_KEY}",
+        "GPUYARD_REGION": region,
+        "GPUYARD_JOB_URI": job_uri,
+        "GPUYARD_GRACE_SECONDS": str(command_seconds(stop_seconds)),
+    }
+    return variables | ({"GPUYARD_NOTICE": f"{NOTICES}/{SPOT_NOTICE}", "GPUYARD_SCRATCH": SCRATCH} if on_hosts else {})
+
+
+def command_seconds(stop_seconds: int) -> int:
+    """The command's share of a notice. The rest is for copying what it has saved."""
+    return stop_seconds * 2 // 3
+
+
+def endpoint(service: str, region: str) -> str:
+    return f"https://{service}.{region}.amazonaws.com{'.cn' * region.startswith('cn-')}"
+
+
+def _bootstrap() -> str:
+    return "\n".join(_code_of("bootstrap.py")[1:])
+
+
+def is_whole_command(command: Sequence[str]) -> bool:
+    """Whether it surely names its own program. Otherwise it may be arguments for the image's ENTRYPOINT."""
+    return bool(command) and PROGRAMS.fullmatch(PurePosixPath(command[0]).name) is not None
+
+
+def _code_of(name: str) -> list[str]:
+    """Without comments, since it counts against ECS's limit on a container's overrides."""
+    return [line for line in _source(name).splitlines() if line and not line.strip().startswith("#")]
+
+
+def _source(name: str) -> str:
+    return files("gpuyard.jobs.launcher").joinpath(name).read_text(encoding="utf-8")

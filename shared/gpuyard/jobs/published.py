@@ -1,0 +1,135 @@
+"""What the projects publish about their jobs, so that `yard job` needs no access to Pulumi's state.
+
+Everything here is readable by a team's members and so holds no secret.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from gpuyard.jobs.model import Mode
+
+CONFIG_MAP = "gpuyard-jobs"
+"""One in each namespace, with a `KubernetesJob` under each job's name."""
+CANCEL_REASON = "Cancelled with yard job cancel"
+"""Batch reports a cancelled job as failed, and this tells the two apart."""
+MAX_PARAMETER_BYTES = 4096
+"""The size of a standard SSM parameter. Each job has its own, so their number doesn't count against it."""
+
+
+class Published(BaseModel):
+    # Unknown keys are let through, because a researcher's `yard` may be older than the deployment.
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(by_alias=True, exclude_defaults=True)
+
+
+class HostShape(Published):
+    """A kind of host that a job may land on."""
+
+    pool: str
+    name: str
+    """The machine type."""
+    vcpus: float
+    """What is left for jobs, as is the memory."""
+    usable_memory_mib: int
+    gpus: int = 0
+    max_hosts: int
+    """How many hosts of this kind the pool's ceiling allows."""
+    usd_per_hour: float | None = None
+    """The on-demand price of the whole host; None when it is unknown."""
+
+
+class Runnable(Published):
+    """A declared job, with every default worked out."""
+
+    name: str
+    team: str
+    mode: Mode = Mode.SINGLE
+    workers: int = 1
+    gpus: int = 0
+    cpus: float
+    memory_mib: int
+    timeout_seconds: int | None = None
+    retries: int = 0
+    gpu_quota: int | None = None
+    checkpoint_uri: str | None = None
+    """The job's folder. Each submitted run gets a folder of its own inside it."""
+    hosts: tuple[HostShape, ...] = ()
+    """Empty where they aren't known, as on somebody else's cluster."""
+    wait_seconds: int | None = None
+    """How long a distributed job's workers wait for each other."""
+    takes_code: bool = False
+    """Whether its launcher can unpack what `yard job submit --code` sends."""
+    code_uri: str | None = None
+    """The team's folder for that code. A cluster with no bucket has none."""
+    reaches_index: bool = True
+    """Whether its network has a way out to a package index."""
+
+
+class Record(Published):
+    """What `yard job submit` notes on a run."""
+
+    submitter: str | None = None
+    point: dict[str, str] = Field(default_factory=dict)
+    results: str | None = None
+    code: str | None = None
+    """The digest of the folder that was sent."""
+    commit: str | None = None
+    dirty: bool | None = None
+    usd_per_hour: float | None = None
+    """One worker's share of a host, at the list price of the day."""
+
+
+class KubernetesJob(Runnable):
+    namespace: str
+    manifests: tuple[dict[str, Any], ...]
+    """The Job's template comes first. `gpuyard.jobs.workloads.run_of` makes a run from it."""
+    log_view: str | None = None
+    """Where Cloud Logging keeps the output of the team's pods."""
+
+
+class BatchPool(Published):
+    name: str
+    max_vcpus: int
+    instance_types: tuple[str, ...] = ()
+    """Empty on Fargate. Their shapes would outgrow the parameter, so `yard` takes them from the catalogue."""
+    block: str | None = None
+    """The Capacity Block that its hosts launch into."""
+
+
+class AwsJob(Runnable):
+    definition: str
+    """The name of the Batch job definition, or the family of the ECS task definition."""
+    log_group: str
+    tags: dict[str, str]
+    """What each run is tagged with. Members may start only runs that carry their team's tag."""
+    launcher_words: int | None = None
+    """How many words of the definition's command come before the job's own. Version 0.1 doesn't say."""
+    launches: bool | None = None
+    """The job's `launcher` setting, which also decides for a command that is given at submission."""
+
+    @property
+    def on_fargate(self) -> bool:
+        return True
+
+
+class BatchJob(AwsJob):
+    queue: str
+    share_identifier: str
+    pools: tuple[BatchPool, ...]
+    attempts: int = 1
+    queues: tuple[str, ...] = ()
+    """The queues that its team may use and that can run it, by their names in the settings."""
+
+    @property
+    def on_fargate(self) -> bool:
+        return not any(pool.instance_types for pool in self.pools)
+
+
+class FargateTask(AwsJob):
+    cluster: str
+    subnets: tuple[str, ...]
+    security_group: str

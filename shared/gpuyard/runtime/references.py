@@ -1,0 +1,124 @@
+"""Reads another stack's outputs as a contract."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi.runtime import rpc
+from pulumi.runtime.sync_await import _sync_await
+from pydantic import ValidationError
+
+from gpuyard.contracts.base import PLANNED_OUTPUTS, Contract
+from gpuyard.errors import Refusal
+from gpuyard.project import AnyContract, Context
+from gpuyard.runtime.yard_variables import JUDGED_OUTPUTS
+
+
+class References:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._outputs: dict[str, tuple[dict[str, Any], list[str]]] = {}
+
+    def read(self, contract: type[AnyContract]) -> AnyContract:
+        project = contract.project
+        if project not in self._outputs:
+            self._outputs[project] = _planned(project) or self._deployed(project)
+        outputs, secrets = self._outputs[project]
+        if not outputs:
+            raise Refusal(self._not_deployed(project))
+        if hidden := [name for name in secrets if name in contract.model_fields]:
+            raise Refusal(
+                f"{project} exports {', '.join(hidden)} as a secret, and contracts hold none. "
+                f"Export it through pulumi.Output.unsecret, and deploy {project} again."
+            )
+        try:
+            found = contract.model_validate(_in_key_order(outputs))
+        except ValidationError as failure:
+            faults = "; ".join(
+                ".".join(map(str, error["loc"]))
+                + (" is missing" if error["type"] == "missing" else " has another type")
+                for error in failure.errors()
+            )
+            raise Refusal(
+                f"{self._context.project} can't use the outputs of {project}/{self._context.stack_name}: {faults}.\n"
+                f"{project} must export {contract.__name__}. {self._advice(project)}"
+            ) from None
+        if not _is_as_judged(found):
+            raise Refusal(
+                f"Another deploy changed the outputs of {project} after they were read. Nothing was changed in "
+                f"{self._context.project}. Run the command again."
+            )
+        return found
+
+    def _deployed(self, project: str) -> tuple[dict[str, Any], list[str]]:
+        # A reference to a missing stack ends the program in a way that can't be caught. It reports any other fault.
+        with suppress(Exception):
+            if deployed_outputs(project, self._context.stack_name) is None:
+                return {}, []
+        reference = pulumi.StackReference(project, stack_name=full_name(project, self._context.stack_name))
+        # Zones and pools decide which resources there are, so the values are needed now rather than in an apply.
+        outputs = _sync_await(reference.outputs.future())
+        return outputs or {}, _sync_await(reference.secret_output_names.future()) or []
+
+    def _not_deployed(self, project: str) -> str:
+        stack = f"{project}/{self._context.stack_name}"
+        return f"{self._context.project} needs the stack {stack}, which isn't deployed. {self._advice(project)}"
+
+    def _advice(self, project: str) -> str:
+        return (
+            f"Deploy {project} first: `pulumi up` in projects/{project}, "
+            f"or `yard up {self._context.environment_name} {project}`."
+        )
+
+
+def deployed_outputs(project: str, stack: str) -> dict[str, Any] | None:
+    """Another stack's outputs, read without a StackReference. None if there is no such stack."""
+    try:
+        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": full_name(project, stack)})
+    except Exception as error:
+        if "unknown stack" in str(error):
+            return None
+        raise
+    return dict(answer.value.get("outputs") or {})
+
+
+def full_name(project: str, stack: str) -> str:
+    return f"{pulumi.get_organization()}/{project}/{stack}"
+
+
+def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
+    """What `yard preview` expects the project to export. An update never looks."""
+    if not pulumi.runtime.is_dry_run() or not (path := os.environ.get(PLANNED_OUTPUTS)):
+        return None
+    outputs = json.loads(Path(path).read_text(encoding="utf-8")).get(project)
+    if outputs is None:
+        return None
+    return _with_unknowns(outputs), [name for name, value in outputs.items() if '"[secret]"' in json.dumps(value)]
+
+
+def _is_as_judged(found: Contract) -> bool:
+    """No lock covers an upstream stack, so only the program can tell whether it got what was previewed."""
+    path = os.environ.get(JUDGED_OUTPUTS)
+    judged = json.loads(Path(path).read_text(encoding="utf-8")).get(found.project) if path else None
+    try:
+        return judged is None or type(found).model_validate(judged) == found
+    except ValidationError:
+        return False
+
+
+def _in_key_order(value: Any) -> Any:
+    """The engine and `yard` hand maps over in different orders, and a list made from one would seem to change."""
+    if isinstance(value, dict):
+        return {key: _in_key_order(value[key]) for key in sorted(value)}
+    return [_in_key_order(item) for item in value] if isinstance(value, list) else value
+
+
+def _with_unknowns(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_unknowns(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_unknowns(item) for item in value]
+    return pulumi.Output.from_input(pulumi.UNKNOWN) if value == rpc.UNKNOWN else value

@@ -1,0 +1,297 @@
+"""shared/environments/<name>.yaml: what all projects of one environment share."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from gpuyard.errors import InvalidSettings, Key, Problem, Refusal, suggestion, unknown
+from gpuyard.fields import Amount, Count, Distinct, Lower, Many, Name, Section, Text, matching, shown, text
+from gpuyard.hardware import Catalogue, HardwareSettings
+from gpuyard.settings import layout, principals, settings_file
+from gpuyard.settings.external_data import KeyName, Location, Uri, aws_statements
+from gpuyard.settings.names import DEFAULT_TEAM, label
+from gpuyard.settings.principals import GOOGLE_PRINCIPAL, SERVICE_ACCOUNT, Member, PolicyArn, RoleArn
+from gpuyard.settings.settings_file import SettingsFile
+from gpuyard.settings.validation import Validated, validate
+
+MOST_TEAM_POLICIES = 10
+"""IAM's usual quota for one role."""
+MOST_GRANT_CHARACTERS = 3000
+"""What a team's own buckets and keys may take of the 10,240 characters that IAM allows a role's policies."""
+OWN_TAGS = ("environment", "project", "stack", "team", "name")
+MOST_TAGS = 40
+"""AWS allows 50, and the projects add their own."""
+
+
+def _account(value: object) -> str:
+    digits = re.sub(r"[-\s]", "", str(value))
+    if not re.fullmatch(r"[0-9]{12}", digits):
+        raise ValueError(f"{shown(value)} is not an AWS account id. Write all 12 digits, leading zeros included.")
+    return digits
+
+
+def _date(value: object) -> date:
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"{shown(value)} is not a date. Write it like 2027-03-31.") from None
+
+
+def _tag_value(value: object) -> str:
+    # Pulumi never reads this file, so a whole number or a date keeps its spelling.
+    return str(value) if type(value) in (int, settings_file.Retyped) else text(value)
+
+
+def _tag_text(value: str) -> str:
+    """macOS writes an accent apart from its letter, and AWS takes only the two composed."""
+    composed = unicodedata.normalize("NFC", value)
+    if stray := re.search(r"[^\w .:/=+@-]", composed):
+        named = unicodedata.name(stray[0], f"U+{ord(stray[0]):04X}").lower()
+        raise ValueError(f"{shown(value)} holds a {named}, which AWS refuses in a tag. Use {TAG_CHARACTERS}.")
+    return composed
+
+
+Account = Annotated[str, BeforeValidator(_account), WithJsonSchema({"type": ["string", "integer"]})]
+TAG_CHARACTERS = "letters, digits, spaces and _.:/=+-@"
+TagKey = Annotated[
+    Text,
+    AfterValidator(_tag_text),
+    matching(r"(?!aws:)[A-Za-z].{0,127}", "a tag's key: use up to 128 characters, starting with A to Z, and not aws:"),
+]
+TagValue = Annotated[
+    str,
+    BeforeValidator(_tag_value),
+    AfterValidator(_tag_text),
+    matching(r".{0,256}", "a tag's value: use up to 256 characters"),
+]
+AnnotationKey = Annotated[
+    Text, matching(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", "an annotation's key")
+]
+
+
+class Aws(Section):
+    account: Account
+    """The 12-digit id of the AWS account to deploy to. Credentials for any other account are refused."""
+    region: Annotated[Lower, matching(r"[a-z]+(-[a-z]+)+-[0-9]+", "an AWS region, such as us-west-2")]
+    """The AWS region to deploy to, such as `us-west-2`."""
+    permissions_boundary: PolicyArn | None = None
+    """The ARN of an IAM policy to set as the permissions boundary of every role that the projects create. By default
+    the roles have no boundary."""
+    assume_role: RoleArn | None = None
+    """The ARN of an IAM role to assume for previews, deploys, drift checks and `yard doctor`, which otherwise use your
+    own credentials. `yard job` and CI never assume it."""
+
+    @property
+    def partition(self) -> str:
+        return {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}.get(re.sub(r"[a-z]+-[0-9]+$", "", self.region), "aws")
+
+    def arn(self, service: str, resource: str) -> str:
+        region = "" if service in ("iam", "s3") else self.region
+        return f"arn:{self.partition}:{service}:{region}:{'' if service == 's3' else self.account}:{resource}"
+
+    def managed_policy(self, name: str) -> str:
+        return f"arn:{self.partition}:iam::aws:policy/{name}"
+
+
+class Gcp(Section):
+    project: Annotated[Lower, matching(r"[a-z][a-z0-9-]{4,28}[a-z0-9]", "a Google project id, such as acme-ml-dev")]
+    """The id (not the name or number) of the Google Cloud project to deploy to, such as `acme-ml-dev`."""
+    region: Annotated[Lower, matching(r"[a-z]+-[a-z]+[0-9]+", "a Google region, such as us-central1")]
+    """The Google Cloud region to deploy to, such as `us-central1`."""
+    impersonate: Annotated[Lower, matching(SERVICE_ACCOUNT, "a service account's address")] | None = None
+    """The email address of a service account to impersonate for previews, deploys, drift checks and `yard doctor`,
+    which otherwise use your own credentials. `yard job` and CI never impersonate it."""
+
+
+class Budget(Section):
+    max_usd_per_hour: Amount | None = None
+    """The most that the environment may cost in US dollars an hour, with every pool and fleet at its maximum size and
+    at on-demand prices. By default the environment sets no limit."""
+    max_gpus: Count | None = None
+    """The most GPUs that the environment may have, with every pool and fleet at its maximum size. By default the
+    environment sets no limit."""
+
+
+class Team(Section):
+    share: Annotated[Amount, Field(ge=0.01, le=1000)] = 1
+    """The team's weight when teams compete for machines in AWS Batch or Kueue, from 0.01 to 1,000. A team with 2 is
+    entitled to twice as much as a team with 1."""
+    gpu_quota: Count | None = None
+    """The most GPUs that one of the team's jobs may ask for; by default there is no limit. On Kubernetes it also limits
+    all the team's pods together, though with Kueue they may borrow idle GPUs beyond it."""
+    members: Distinct[Member] = Field(default_factory=list)
+    """Who may use the team's data and run its jobs. Each entry is the ARN of an IAM role or user, `sso:PERMISSION_SET`,
+    a Google `user:`, `group:` or `serviceAccount:` address, or `kubernetesGroup:NAME`."""
+    reads: Distinct[Uri] = Field(default_factory=list)
+    """Existing `s3://` and `gs://` buckets, or folders in them, that the team's jobs, hosts and members may read."""
+    writes: Distinct[Uri] = Field(default_factory=list)
+    """Existing `s3://` and `gs://` buckets, or folders in them, that the team's jobs, hosts and members may both read
+    and write."""
+    keys: Distinct[KeyName] = Field(default_factory=list)
+    """The KMS keys that the buckets in `reads` and `writes` are encrypted with, so that the team may use them."""
+    policies: Annotated[Distinct[PolicyArn], Field(max_length=MOST_TEAM_POLICIES)] = Field(default_factory=list)
+    """The ARNs of up to 10 more IAM policies to attach to the roles of the team's jobs, hosts and members."""
+    service_account_annotations: dict[AnnotationKey, Text] = Field(default_factory=dict)
+    """Annotations for the Kubernetes service account that the team's pods run as, such as `eks.amazonaws.com/role-arn`
+    to give them a cloud identity."""
+
+    @property
+    def aws_members(self) -> list[str]:
+        return [member for member in self.members if member.startswith("arn:")]
+
+    @property
+    def google_members(self) -> list[str]:
+        return [member for member in self.members if re.fullmatch(GOOGLE_PRINCIPAL, member)]
+
+    @property
+    def permission_sets(self) -> list[str]:
+        return self._members_after(principals.SSO)
+
+    @property
+    def kubernetes_groups(self) -> list[str]:
+        return self._members_after(principals.KUBERNETES_GROUP)
+
+    def locations(self, cloud: str) -> dict[Location, bool]:
+        """Whether each place that it reaches on one cloud may be written."""
+        places = {Location.of(uri): uri in self.writes for uri in (*self.reads, *self.writes)}
+        return {place: writable for place, writable in sorted(places.items()) if place.cloud == cloud}
+
+    def _members_after(self, kind: str) -> list[str]:
+        return [member.removeprefix(kind) for member in self.members if member.startswith(kind)]
+
+
+class Exemption(Section):
+    rule: Text
+    """The name of the policy rule whose violation you accept, as the report of `yard preview` shows it."""
+    resource: Annotated[Text, matching(r"[^/]+/.+", "<project>/<name>, such as ebs-storage/scratch-*")]
+    """The resource that may violate the rule, as `<project>/<name>`. It may contain wildcards, as in
+    `ebs-storage/scratch-*`."""
+    reason: Annotated[Text, matching(r"(?s).*\S.*", "a reason. Say why the rule doesn't apply")]
+    """Why the violation is acceptable. Policy reports show this text beside it."""
+    until: Annotated[date, BeforeValidator(_date)]
+    """The last day on which the exemption applies, in UTC, such as `2027-03-31`. After that, the violation counts
+    again."""
+
+
+class Environment(Section):
+    aws: Aws | None = None
+    """The AWS account and region to deploy to. If you leave it out, nothing is deployed to AWS."""
+    gcp: Gcp | None = None
+    """The Google Cloud project and region to deploy to. If you leave it out, nothing is deployed to Google Cloud."""
+    prefix: Annotated[
+        Name, matching(r"(?!aws|ssm|goog).{1,16}", "a prefix: use up to 16 characters, and no cloud's")
+    ] = "gpuyard"
+    """The text that the names of the cloud resources start with, up to 16 characters. Changing it after a deploy
+    replaces everything."""
+    tags: Annotated[dict[TagKey, TagValue], Field(max_length=MOST_TAGS)] = Field(default_factory=dict)
+    """Tags to put on every resource, which become labels on Google Cloud. The tag `owner` is always set, and defaults
+    to `prefix`."""
+    protect: bool = False
+    """Whether `yard destroy` refuses this environment, and GKE and Filestore get Google's deletion protection. Data is
+    guarded either way."""
+    deploy_on_push: bool | None = None
+    """Whether CI deploys this environment on each push to `main`. By default it does, unless `protect` is `true`."""
+    budget: Budget = Field(default_factory=Budget)
+    """Limits on the environment's hourly cost and number of GPUs. `yard check` refuses settings that could exceed
+    them."""
+    teams: dict[Name, Team] = Field(default_factory=dict)
+    """The teams that share the environment, each under a name that you choose. Jobs and hosts that name no team belong
+    to the team `default`, which always exists and may be configured here too."""
+    exemptions: Many[Exemption] = Field(default_factory=list)
+    """Violations of policy rules that you accept until a given date, so that they don't block a deploy."""
+    hardware: HardwareSettings = Field(default_factory=HardwareSettings)
+    """Additions and corrections to gpuyard's built-in catalogue of machine types and prices, which `yard hardware`
+    shows. Whatever you leave out keeps the catalogue's value."""
+    backend: Annotated[Text, matching(r"[a-z0-9]+://\S+", "a backend's URL, such as s3://bucket")] | None = None
+    """The URL of the place where `yard` keeps Pulumi's state, such as `s3://bucket`, which `yard bootstrap` fills in.
+    By default `yard` uses the backend that you chose with `pulumi login`."""
+    organization: Annotated[Text, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "an organization's name")] | None = None
+    """The organization on Pulumi Cloud that the stacks belong to. Defaults to your default organization, and has no
+    meaning if `backend` is a bucket or a folder."""
+    secrets_provider: Text | None = None
+    """The Pulumi secrets provider that encrypts the secrets of new stacks, such as
+    `awskms://alias/name?region=us-west-2`, which `yard bootstrap` fills in. Without it, Pulumi uses its default for the
+    backend."""
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.hardware)
+
+    @cached_property
+    def all_teams(self) -> dict[str, Team]:
+        return {DEFAULT_TEAM: Team()} | self.teams
+
+    @property
+    def is_deployed_on_push(self) -> bool:
+        return not self.protect if self.deploy_on_push is None else self.deploy_on_push
+
+    @property
+    def clouds(self) -> set[str]:
+        return {cloud for cloud, section in (("aws", self.aws), ("gcp", self.gcp)) if section}
+
+    def team_problems(self, key: Key, team: str) -> Iterator[Problem]:
+        if team not in self.all_teams:
+            yield unknown(key, "team", team, self.teams, "Add it to `teams` in the environment file.")
+
+    def problems(self) -> Iterator[Problem]:
+        labels: dict[str, str] = {}
+        for key, value in self.tags.items():
+            if key.lower() == "owner" and not value.strip():
+                yield Problem(("tags", key), "Every resource needs an owner. Name one, or remove this for the prefix.")
+            if key.lower() in OWN_TAGS:
+                yield Problem(("tags", key), "The projects set this tag themselves. Remove or rename it.")
+            elif (other := labels.setdefault(label(key), key)) != key:
+                yield Problem(("tags", key), f'IAM and Google would take this for "{other}". Keep one of them.')
+        if self.organization and self.backend and not self.backend.startswith("http"):
+            message = f"Only Pulumi Cloud has organizations, and `backend` is {self.backend}. Remove one of the two."
+            yield Problem(("organization",), message)
+        if self.aws:
+            yield from self._account_problems(self.aws)
+
+    def _account_problems(self, aws: Aws) -> Iterator[Problem]:
+        named: dict[Key, str | None] = {
+            ("aws", "permissionsBoundary"): aws.permissions_boundary,
+            ("aws", "assumeRole"): aws.assume_role,
+        }
+        for name, team in self.teams.items():
+            named |= {("teams", name, "policies", index): arn for index, arn in enumerate(team.policies)}
+            statements = aws_statements(aws.partition, team.locations("aws"), team.keys)
+            if (size := len(json.dumps(statements, separators=(",", ":")))) > MOST_GRANT_CHARACTERS:
+                yield Problem(
+                    ("teams", name, "reads" if team.reads else "writes"),
+                    f"IAM leaves {MOST_GRANT_CHARACTERS:,} characters for a team's buckets and keys, and these take "
+                    f"{size:,}. Name fewer, wider folders, or grant some through `policies`.",
+                )
+        for key, arn in named.items():
+            if arn and (account := principals.account_in(arn)) not in (aws.account, "aws"):
+                fix = f"Name one of account {aws.account}, or correct aws.account."
+                yield Problem(key, f"This belongs to account {account}, and works only there. {fix}")
+
+
+def read_environment(root: Path, name: str) -> tuple[SettingsFile, Validated[Environment]]:
+    """Problems in the result are located. A file that can't be read at all is refused."""
+    path = root / layout.environment_file(name)
+    if name not in layout.environment_names(root):
+        if path.with_suffix(".yml").exists():
+            raise Refusal(f"{layout.ENVIRONMENTS}/{name}.yml isn't read. Rename it to {name}.yaml.")
+        others = suggestion(name, layout.environment_names(root), "Create it.")
+        raise Refusal(f'There is no environment "{name}": {layout.environment_file(name)} is missing. {others}')
+    file = settings_file.read(path, layout.environment_file(name))
+    result = validate(Environment, {key: value for key, value in file.values.items() if not key.startswith("x-")})
+    problems = [*result.problems, *(result.model.problems() if result.model else ())]
+    result.problems = [file.locate(problem) for problem in problems]
+    return file, result
+
+
+def load_environment(root: Path, name: str) -> Environment:
+    _, result = read_environment(root, name)
+    if result.problems or result.model is None:
+        raise InvalidSettings(result.problems)
+    return result.model

@@ -1,0 +1,111 @@
+"""Turns values into a settings model, and finds everything wrong with them in one go."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gpuyard.errors import Key, Problem, suggestion
+from gpuyard.fields import Section, UnwantedKey, shown
+from gpuyard.settings.settings_file import fold
+
+Model = TypeVar("Model", bound=Section)
+
+
+@dataclass
+class Validated(Generic[Model]):
+    """`model` is what is left without the faulty values, so that the rest can still be checked."""
+
+    model: Model | None = None
+    problems: list[Problem] = field(default_factory=list)
+    dropped: set[Key] = field(default_factory=set)
+
+    def without_echoes(self, problems: Iterable[Problem]) -> Iterator[Problem]:
+        """Leaves out the problems that may only follow from a value having been dropped."""
+        names = {key[-1] for key in self.dropped if len(key) <= 2}
+        maimed = {key[:2] if key[0] not in ("aws", "gcp") else key[:1] for key in self.dropped}
+        whole_sections = any(len(key) == 1 for key in self.dropped)
+        for problem in problems:
+            if problem.missing is not None:
+                if problem.missing not in names and not whole_sections:
+                    yield problem
+            elif problem.key[:2] not in maimed and problem.key[:1] not in maimed:
+                yield problem
+
+
+def validate(model: type[Model], values: dict[str, Any]) -> Validated[Model]:
+    result = Validated[Model]()
+    values = _copied(values)
+    while True:
+        try:
+            result.model = model.model_validate(values)
+            return result
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+        keys = [tuple(step for step in error["loc"] if step != "[key]") for error in errors]
+        # Later rounds meet only the holes that the first one left.
+        if not result.problems:
+            result.problems = _problems(keys, errors)
+        dropped = {gone for key in keys if (gone := _drop(values, key))}
+        if not dropped:
+            return result
+        result.dropped |= dropped
+
+
+def _problems(keys: list[Key], errors: list[ErrorDetails]) -> list[Problem]:
+    """A setting that is missing only because it is misspelt is reported once, at the misspelling."""
+    found = list(zip(keys, errors, strict=True))
+    misspelt = {(*key[:-1], error["input"].meant) for key, error in found if isinstance(error["input"], UnwantedKey)}
+    return [Problem(key, _message(error)) for key, error in found if error["type"] != "missing" or key not in misspelt]
+
+
+def _message(error: ErrorDetails) -> str:
+    given, limits = error["input"], error.get("ctx", {})
+    match error["type"]:
+        case "extra_forbidden" if isinstance(given, UnwantedKey):
+            return given.reason
+        case "missing":
+            return f"`{error['loc'][-1]}` is missing, and has no default. Add it."
+        case "value_error":
+            return str(limits["error"])
+        case "enum" | "literal_error":
+            choices = re.findall(r"'(.*?)'", limits["expected"])
+            return f"{shown(given)} is not known here. {suggestion(str(given), choices)}"
+        case "dict_type" | "model_type":
+            return f"Lines of `key: value` are expected here, not {shown(given)}."
+        case "bool_parsing" | "bool_type":
+            return f"Write true or false, not {shown(given)}."
+        case "greater_than_equal":
+            return f"{given} is too little. Give at least {limits['ge']:g}."
+        case "less_than_equal":
+            return f"{given} is too much. Give at most {limits['le']:g}."
+        case "too_short":
+            return f"Give at least {limits['min_length']}."
+        case "too_long":
+            return f"The limit is {limits['max_length']}, and there are {limits['actual_length']}. Remove some."
+    return f"{error['msg']}, and {shown(given)} is given."
+
+
+def _drop(values: Any, key: Key) -> Key:
+    """Removes the deepest value on the way to `key` that is written, and returns its key."""
+    holder, name, depth = None, "", 0
+    for step in key:
+        if not isinstance(values, dict):
+            break
+        spelt = step if step in values else next((each for each in values if fold(each) == fold(str(step))), None)
+        if spelt is None:
+            break
+        holder, name, depth, values = values, str(spelt), depth + 1, values[spelt]
+    if holder is not None:
+        del holder[name]
+    return key[:depth]
+
+
+def _copied(value: Any) -> Any:
+    """Unlike deepcopy, this parts values that an alias made one."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,129 @@
+"""The report's first section, from the projects' own resources."""
+
+import json
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from gpuyard.changes.steps import Step
+from gpuyard.settings.guardrails import GUARDRAILS_OUTPUT, record
+from support import steps
+from yard.deploy.engine.results import StackResult
+from yard.deploy.report import access, guardrails, markdown
+from yard.deploy.report.model import Report
+from yard.repo import Repo, check
+
+ACCOUNT = "123456789012"
+
+
+def said(example, yard, project):
+    result = steps.between(project, example.program(project), yard.program(project))
+    return list(map("".join, access.changes([result], ACCOUNT)))
+
+
+def test_outsider_comes_first_and_each_cloud_says_who_gains_and_loses(example, yard):
+    yard.set("environment", {"teams.vision.members": ["user:ada@example.com", "arn:aws:iam::999999999999:user/eve"]})
+    lines = said(example, yard, "artifacts")
+    assert lines[0] == (
+        "artifacts: arn:aws:iam::999999999999:user/eve, of another AWS account, may now assume "
+        "role gpuyard-dev-team-vision."
+    )
+    for words in (
+        "role/vision-researchers may no longer assume",
+        "user:ada@example.com gains roles/storage.objectUser on gpuyard-dev-ckpt-vision",
+        "group:vision@example.com loses roles/storage.objectViewer",
+    ):
+        assert words in "\n".join(lines)
+    assert any(
+        line.startswith("k8s-jobs: user:ada@example.com gains role members") for line in said(example, yard, "k8s-jobs")
+    )
+
+
+def test_edit_that_changes_no_access_says_nothing(example, yard):
+    yard.set("environment", {"tags.cost-center": "other"})
+    assert said(example, yard, "artifacts") == []
+
+
+def test_opened_port_and_dropped_denial_are_told():
+    denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": "arn:aws:s3:::b"}
+    policy = {"bucket": "b", "policy": json.dumps({"Statement": denial})}
+    rule = {"protocol": "tcp", "fromPort": 22.0, "toPort": 22.0, "cidrBlocks": ["0.0.0.0/0"]}
+    changes = [
+        Step("update", "aws:ec2/securityGroup:SecurityGroup", "a::b::c::jobs", {"ingress": [rule]}, {"ingress": []}),
+        Step("delete", "aws:s3/bucketPolicy:BucketPolicy", "a::b::c::b", policy, policy),
+    ]
+    assert list(map("".join, access.changes([StackResult("p", steps=changes)], ACCOUNT))) == [
+        "p: anyone gains tcp port 22 on security group jobs.",
+        "p: anyone is no longer denied s3:* on arn:aws:s3:::b.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("operator", "arn", "start"),
+    [
+        ("ArnEquals", f"{ACCOUNT}:role/a", f"p: arn:aws:iam::{ACCOUNT}:role/a gains kms:Decrypt on key k."),
+        ("ArnEquals", "999999999999:role/a", "p: arn:aws:iam::999999999999:role/a, of another AWS account, gains"),
+        ("ArnEquals", "*:role/a", "p: anyone gains kms:Decrypt on key k when"),
+        ("ArnNotEquals", f"{ACCOUNT}:role/a", "p: anyone gains kms:Decrypt on key k when"),
+        ("ArnEqualsIfExists", f"{ACCOUNT}:role/a", "p: anyone gains kms:Decrypt on key k when"),
+    ],
+)
+def test_everyone_is_narrowed_only_by_a_condition_that_names_principals_exactly(operator, arn, start):
+    statement = {"Effect": "Allow", "Principal": {"AWS": "*"}, "Action": "kms:Decrypt", "Resource": "*"}
+    statement["Condition"] = {operator: {"aws:PrincipalArn": f"arn:aws:iam::{arn}"}}
+    step = Step("create", "aws:kms/key:Key", "a::b::c::k", {"policy": json.dumps({"Statement": statement})})
+    [line] = map("".join, access.changes([StackResult("p", steps=[step])], ACCOUNT))
+    assert line.startswith(start)
+
+
+def test_long_list_of_access_leaves_room_for_the_destructive_steps():
+    member = "gcp:projects/iAMMember:IAMMember"
+    many = [Step("create", member, "a::b::c::d", {"member": f"user:{n}@a.com", "role": "r"}) for n in range(3000)]
+    lost = Step("delete", "aws:ebs/volume:Volume", "a::b::c::data", danger="it holds data")
+    text = markdown.render(Report("preview", "dev", [StackResult("p", steps=[*many, lost])]))
+    assert text.index("### Access and guardrails") < text.index("--allow-destroy p/data")
+
+
+def loosened(yard):
+    exemption = {"rule": "images-are-pinned", "resource": "ecs-batch/*", "reason": "Trial", "until": "2999-01-01"}
+    yard.set("environment", {"budget": {"maxUsdPerHour": 400}, "teams.speech.gpuQuota": 16, "exemptions": [exemption]})
+    (yard.root / "policies/security/config.dev.json").write_text('{"volumes-are-encrypted": "disabled"}')
+
+
+LOOSENED = [
+    "The budget maxGpus is removed. It was 96 GPUs.",
+    "The budget maxUsdPerHour is raised from $250.00 an hour to $400.00 an hour.",
+    "The GPU quota of speech is raised from 8 GPUs to 16 GPUs.",
+    "The rule volumes-are-encrypted of security is now disabled instead of its default.",
+    "The exemption of ecs-batch/* from images-are-pinned is added, and holds until 2999-01-01: Trial",
+]
+
+
+def with_own_packs(yard):
+    (yard.root / "policies").unlink()
+    (yard.root / "policies/security").mkdir(parents=True)
+    (yard.root / "policies/security/PulumiPolicy.yaml").touch()
+
+
+def told(yard, old_outputs):
+    repo = Repo(yard.root)
+    engine = SimpleNamespace(files=SimpleNamespace(repo=repo), target=SimpleNamespace(repo=repo))
+    stacks = [StackResult(name, old_outputs=old_outputs) for name in "ab"]
+    return list(map("".join, guardrails.changes(engine, check.check(repo, "dev"), stacks, None)))
+
+
+def test_guardrails_are_compared_with_what_the_stacks_recorded(yard):
+    with_own_packs(yard)
+    recorded = json.dumps({GUARDRAILS_OUTPUT: record(yard.root, "dev", Repo(yard.root).environment("dev"))})
+    assert told(yard, json.loads(recorded, parse_int=float)) == []
+    loosened(yard)
+    assert told(yard, json.loads(recorded)) == LOOSENED
+
+
+def test_last_commit_stands_in_where_no_stack_recorded_guardrails(yard):
+    with_own_packs(yard)
+    for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm."):
+        subprocess.run(["git", *command.split()], cwd=yard.root, check=True)
+    loosened(yard)
+    assert told(yard, {}) == LOOSENED

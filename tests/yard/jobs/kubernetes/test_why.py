@@ -1,0 +1,89 @@
+"""Causes that the sandbox can't produce, since it has no images and no autoscaler. The evidence is made up."""
+
+import pytest
+
+from gpuyard.jobs.published import HostShape
+from yard.jobs.backend import Cause
+from yard.jobs.kubernetes.why import Evidence, explain
+
+JOB = {"metadata": {"uid": "job"}, "spec": {"completions": 1}, "status": {}}
+HOST = HostShape(pool="l4", name="g2-standard-8", vcpus=7, usable_memory_mib=26000, gpus=1, max_hosts=8)
+NO_DRIVER = "driver name gcsfuse.csi.storage.gke.io not found in the list of registered CSI drivers"
+UNSCHEDULED = {"conditions": [{"type": "PodScheduled", "status": "False", "message": "0/2 nodes are available"}]}
+
+
+def pending(status):
+    container = {"name": "worker", "image": "trainer:1", "resources": {"requests": {"cpu": "4"}}}
+    return {"metadata": {"uid": "pod"}, "spec": {"containers": [container]}, "status": {"phase": "Pending", **status}}
+
+
+def event(uid, reason, message):
+    return {"involvedObject": {"uid": uid}, "reason": reason, "message": message}
+
+
+def test_image_that_cannot_be_pulled_is_named():
+    pod = pending({"containerStatuses": [{"name": "worker", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]})
+    why = explain(Evidence(JOB, [pod], [], [HOST]))
+    assert why.cause is Cause.IMAGE_PULL
+    assert "trainer:1" in why.sentence
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "cause"),
+    [
+        ("Unrelated", "", Cause.STARTING),
+        ("TriggeredScaleUp", "pod triggered scale-up", Cause.STARTING),
+        ("NotTriggerScaleUp", "1 max node group size reached", Cause.POOL_AT_CEILING),
+        ("NotTriggerScaleUp", "1 node(s) didn't match Pod's node affinity/selector", Cause.FITS_NO_HOST),
+        ("FailedScaleUp", "GCE out of resources", Cause.NO_CAPACITY),
+        ("FailedScaleUp", "GCE quota exceeded", Cause.QUOTA),
+    ],
+)
+def test_autoscalers_answer_decides_why_a_pod_has_no_node(reason, message, cause):
+    assert explain(Evidence(JOB, [pending(UNSCHEDULED)], [event("pod", reason, message)], [HOST])).cause is cause
+
+
+def test_refusal_that_only_an_event_shows_is_found():
+    why = explain(Evidence(JOB, [], [event("job", "FailedCreate", "violates PodSecurity")], []))
+    assert (why.cause, why.evidence) == (Cause.REFUSED, "violates PodSecurity")
+
+
+@pytest.mark.parametrize(
+    ("message", "last", "later", "cause"),
+    [
+        (NO_DRIVER, "10:00:40", [], Cause.STARTING),
+        ("failed to sync configmap cache: timed out waiting for the condition", "10:00:01", [], Cause.STARTING),
+        ('configmap "run-files" not found', "10:00:01", ["Pulling"], Cause.STARTING),
+        (NO_DRIVER, "10:06:00", [], Cause.CANNOT_START),
+        ("rpc error: code = PermissionDenied desc = failed to get GCS bucket", "10:00:01", [], Cause.CANNOT_START),
+    ],
+)
+def test_mount_that_fails_while_a_node_starts_is_not_blamed(message, last, later, cause):
+    times = {"firstTimestamp": "2026-01-01T10:00:00Z", "lastTimestamp": f"2026-01-01T{last}Z"}
+    events = [event("pod", "FailedMount", message) | times, *(event("pod", reason, "") for reason in later)]
+    assert explain(Evidence(JOB, [pending({})], events, [HOST])).cause is cause
+
+
+@pytest.mark.parametrize(
+    ("code", "last_words", "cause", "says"),
+    [
+        (3, "", Cause.JOB_FAILED, "exited with code 3"),
+        (86, "gpuyard: the command exited with code 7 on worker 1", Cause.JOB_FAILED, "exited with code 7"),
+        (87, "", Cause.TIMED_OUT, "timeout"),
+        (89, "", Cause.NO_CAPACITY, "waited for the others"),
+    ],
+)
+def test_cause_outlasts_the_pods(code, last_words, cause, says):
+    message = f"Container worker for pod team/run-1-abcde failed with exit code {code} matching FailJob rule at index 0"
+    failed = {"conditions": [{"type": "Failed", "status": "True", "reason": "PodFailurePolicy", "message": message}]}
+    job = JOB | {"spec": {"template": {"spec": {"subdomain": "run"}}}, "status": failed}
+    why = explain(Evidence(job, [], [], [], last_words))
+    assert (why.cause, says in why.sentence) == (cause, True)
+
+
+def test_run_that_kueue_suspends_again_is_told_from_one_that_has_not_started():
+    job, stopped = JOB | {"spec": {"suspend": True}}, event("job", "Stopped", "Preempted to accommodate a workload")
+    assert [explain(Evidence(job, [], events, [])).cause for events in ([], [stopped])] == [
+        Cause.QUEUED,
+        Cause.PREEMPTED,
+    ]
