@@ -7,7 +7,7 @@ import pytest
 from gpuyard.policy.host.findings import Kind
 from gpuyard.policy.host.names import rule_names
 from gpuyard.policy.resources import kind_of
-from support.policies import PACKS, ROOT, RULES, findings
+from support.policies import PACKS, ROOT, RULES, Cases, findings
 from support.rule_cases import CASES
 
 
@@ -24,8 +24,14 @@ def test_right_resources_are_judged_and_pass(case):
 @cases(wrong=True)
 def test_wrong_resources_are_told_the_cause_and_the_fix(case):
     messages = findings(case.resources, case.rule, options=case.options)
-    assert messages
+    assert any(case.fragment in message for message in messages), messages
     assert all(". " in message and message.endswith(".") for message in messages)
+
+
+@pytest.mark.parametrize("wrong", [["gp2"], {"": "gp2"}, {" ": "gp2"}, {None: "gp2"}])
+def test_wrong_case_needs_a_fragment(wrong):
+    with pytest.raises(ValueError, match="has no fragment"):
+        Cases().of("volumes-are-gp3-rather-than-gp2", "aws.ebs.Volume", "type", ["gp3"], wrong)
 
 
 @pytest.mark.parametrize("wrong", [False, True])

@@ -1,6 +1,6 @@
 import json
 
-from support.policies import Cases, Ref, declare
+from support.policies import Cases, Each, Ref, declare
 from support.rule_cases.parts import document, same
 
 cases = Cases()
@@ -40,24 +40,41 @@ for holder in (policy, inline):
         "policies-grant-no-administrator",
         holder,
         [on("s3:GetObject"), on("*", Effect="Deny")],
-        [on("*"), on(["s3:GetObject", "*:*"], [OBJECTS]), {"NotAction": "iam:*", "Resource": "*"}],
+        {
+            "allows every action": Each(on("*"), on(["s3:GetObject", "*:*"], [OBJECTS])),
+            "all but a few": {"NotAction": "iam:*", "Resource": "*"},
+        },
     )
-add("policies-grant-no-whole-service", policy, [on("s3:*", OBJECTS)], [on("S3:*"), on(["s3:*"], ["arn:aws:s3:::*"])])
-add("policies-name-their-actions", policy, [on("s3:GetObject", OBJECTS)], [on("s3:*", OBJECTS)])
+add(
+    "policies-grant-no-whole-service",
+    policy,
+    [on("s3:*", OBJECTS)],
+    {"s3:* on every resource": Each(on("S3:*"), on(["s3:*"], ["arn:aws:s3:::*"]))},
+)
+add("policies-name-their-actions", policy, [on("s3:GetObject", OBJECTS)], {"allows s3:*": on("s3:*", OBJECTS)})
 BY_ALIAS = {"ForAnyValue:StringEquals": {"kms:ResourceAliases": "alias/data"}}
 add(
     "data-access-names-its-resources",
     policy,
     [on("s3:GetObject", OBJECTS), on("ec2:Describe*"), on("kms:Decrypt", KEYS, Condition=BY_ALIAS)],
-    [on("s3:Get*"), on("kms:Decrypt", KEYS), {"Action": "s3:PutObject", "NotResource": OBJECTS}],
+    {
+        "s3:GetObject on every": on("s3:Get*"),
+        "kms:Decrypt on every": on("kms:Decrypt", KEYS),
+        "s3:PutObject on every": {"Action": "s3:PutObject", "NotResource": OBJECTS},
+    },
 )
 add(
     "pass-role-names-its-roles",
     policy,
     [on("iam:PassRole", f"{ROLES}jobs/*")],
-    [on("iam:PassRole", f"{ROLES}*"), on("iam:Pass*")],
+    {"iam:PassRole on every role": Each(on("iam:PassRole", f"{ROLES}*"), on("iam:Pass*"))},
 )
-add("policies-allow-no-escalation", policy, [on("sts:AssumeRole", f"{ROLES}x")], [on("iam:AttachRolePolicy")])
+add(
+    "policies-allow-no-escalation",
+    policy,
+    [on("sts:AssumeRole", f"{ROLES}x")],
+    {"iam:AttachRolePolicy on every": on("iam:AttachRolePolicy")},
+)
 
 ADMINISTRATOR = "administrator-policies-are-not-attached"
 of(
@@ -65,15 +82,21 @@ of(
     "aws.iam.RolePolicyAttachment",
     "policyArn",
     [f"{MANAGED}SecurityAudit"],
-    [f"{MANAGED}AdministratorAccess"],
+    {"attaches AdministratorAccess": f"{MANAGED}AdministratorAccess"},
 )
-of(ADMINISTRATOR, "aws.iam.Role", "managedPolicyArns", [[]], [[f"{MANAGED}PowerUserAccess"]])
+of(
+    ADMINISTRATOR,
+    "aws.iam.Role",
+    "managedPolicyArns",
+    [[]],
+    {"attaches PowerUserAccess": [f"{MANAGED}PowerUserAccess"]},
+)
 of(
     "full-access-policies-are-not-attached",
     "aws.iam.Role",
     "managedPolicyArns",
     [[]],
-    [[f"{MANAGED}AmazonS3FullAccess"]],
+    {"attaches AmazonS3FullAccess": [f"{MANAGED}AmazonS3FullAccess"]},
 )
 
 NAMED = [
@@ -90,30 +113,54 @@ OPEN = [
     anyone("ArnLike", "aws:PrincipalArn", "arn:aws:iam::*:role/admin"),
     anyone("IpAddress", "aws:SourceIp", "0.0.0.0/0"),
 ]
-add("roles-trust-named-principals", trust, NAMED, OPEN)
+add("roles-trust-named-principals", trust, NAMED, {"any AWS account": Each(*OPEN)})
 add(
     "resource-policies-are-not-public",
     lambda statement: declare("aws.kms.Key", policy=document(**statement)),
     NAMED,
-    OPEN,
+    {"allows anyone": Each(*OPEN)},
 )
 add(
     "federated-trust-names-its-subject",
     trust,
     [github("sub", "repo:acme/infra:*")],
-    [{"Principal": GITHUB}, github("aud", "sts.amazonaws.com"), github("sub", "repo:*")],
+    {"trusts every token": Each({"Principal": GITHUB}, github("aud", "sts.amazonaws.com"), github("sub", "repo:*"))},
 )
-add("identities-have-no-lasting-keys", declare, ["aws.iam.User"], ["aws.iam.AccessKey", "gcp.serviceaccount.Key"])
+add(
+    "identities-have-no-lasting-keys",
+    declare,
+    ["aws.iam.User"],
+    {"Use a role": "aws.iam.AccessKey", "Use Workload Identity": "gcp.serviceaccount.Key"},
+)
 for kind in ("aws.s3.AccessPoint", "aws.s3control.AccessPointPolicy", "aws.cloudwatch.EventBusPolicy"):
-    of("resource-policies-are-not-public", kind, "policy", [document(**NAMED[1])], [document(**OPEN[0])])
+    of(
+        "resource-policies-are-not-public",
+        kind,
+        "policy",
+        [document(**NAMED[1])],
+        {"allows anyone": document(**OPEN[0])},
+    )
 add(
     "sharing-names-its-resources",
     policy,
     [on("s3:PutObjectAcl", OBJECTS), on("ec2:Describe*")],
-    [on("ec2:Modify*"), on("kms:PutKeyPolicy", KEYS)],
+    {"ec2:ModifySnapshotAttribute": on("ec2:Modify*"), "kms:PutKeyPolicy on every": on("kms:PutKeyPolicy", KEYS)},
 )
-of("users-get-no-policies-of-their-own", "aws.iam.PolicyAttachment", "users", [None], [["ci"]], roles=["jobs"])
-of("users-get-no-policies-of-their-own", "aws.iam.UserPolicy", "user", [], ["ci", Ref("user")])
+of(
+    "users-get-no-policies-of-their-own",
+    "aws.iam.PolicyAttachment",
+    "users",
+    [None],
+    {"policy to a user": ["ci"]},
+    roles=["jobs"],
+)
+of(
+    "users-get-no-policies-of-their-own",
+    "aws.iam.UserPolicy",
+    "user",
+    [],
+    {"policy to a user": Each("ci", Ref("user"))},
+)
 
 
 def role_with(listed, kind, **reference):
@@ -127,11 +174,15 @@ add(
         role_with("inlinePolicies", "RolePolicyAttachment", role=Ref("role")),
         role_with("inlinePolicies", "RolePolicy", role="another"),
     ],
-    [
-        role_with("inlinePolicies", "RolePolicy", role=Ref("role")),
-        role_with("managedPolicyArns", "RolePolicyAttachment", role=Ref("role")),
-        role_with("managedPolicyArns", "PolicyAttachment", roles=[Ref("role")]),
-    ],
+    {
+        "inlinePolicies and the aws.iam.RolePolicy": role_with("inlinePolicies", "RolePolicy", role=Ref("role")),
+        "managedPolicyArns and the aws.iam.RolePolicyAttachment": role_with(
+            "managedPolicyArns", "RolePolicyAttachment", role=Ref("role")
+        ),
+        "managedPolicyArns and the aws.iam.PolicyAttachment": role_with(
+            "managedPolicyArns", "PolicyAttachment", roles=[Ref("role")]
+        ),
+    },
 )
 DENIED = on("s3:*", ["arn:aws:s3:::datasets", OBJECTS], Effect="Deny", Principal="*")
 add(
@@ -143,5 +194,5 @@ add(
         {"Action": "s3:DeleteBucket"},
         {"Principal": {"AWS": f"{ROLES}jobs"}},
     ],
-    [{}, {"Action": "s3:Put*", "Principal": {"AWS": ["*"]}}],
+    {"locks everyone out": Each({}, {"Action": "s3:Put*", "Principal": {"AWS": ["*"]}})},
 )

@@ -1,4 +1,4 @@
-from support.policies import Cases, Ref, declare
+from support.policies import Cases, Each, Ref, declare
 from support.rule_cases.parts import (
     EVERYTHING,
     batch_job,
@@ -48,13 +48,22 @@ TASKS = {"subnets": [Ref("subnet")]}
 changes(
     "hosts-have-a-route-to-their-services",
     lambda hosts=IN_SUBNET, **change: hosts + network(**change),
-    {"hop": GATEWAY},
-    {"hop": None},
-    {"hop": {}, "endpoints": private([])},
-    {"hop": {}, "endpoints": private([Ref("table")])[1:]},
-    {"hop": GATEWAY, "hosts": [node_group(subnetIds=[Ref("subnet")])]},
-    {"hop": GATEWAY, "mapPublicIpOnLaunch": True, "hosts": [service(networkConfiguration=TASKS)]},
-    {"hop": None, "hosts": [fleet(vpcZoneIdentifiers=[Ref("subnet")]), template(userData=encoded("ECS_CLUSTER=a"))]},
+    {
+        "public address, and no endpoint for ecs,": {"hop": GATEWAY},
+        "internet, and no endpoint for ecs, ecs-agent, ecr.api": {"hop": None},
+        "no endpoint for s3.": {"hop": {}, "endpoints": private([])},
+        "no endpoint for ecs.": {"hop": {}, "endpoints": private([Ref("table")])[1:]},
+        "public address, and no endpoint for ec2,": {"hop": GATEWAY, "hosts": [node_group(subnetIds=[Ref("subnet")])]},
+        "public address, and no endpoint for ecr.api,": {
+            "hop": GATEWAY,
+            "mapPublicIpOnLaunch": True,
+            "hosts": [service(networkConfiguration=TASKS)],
+        },
+        "no endpoint for ecs, ecs-agent.": {
+            "hop": None,
+            "hosts": [fleet(vpcZoneIdentifiers=[Ref("subnet")]), template(userData=encoded("ECS_CLUSTER=a"))],
+        },
+    },
     right=[
         {"hop": GATEWAY, "mapPublicIpOnLaunch": True},
         {"hop": {"transitGatewayId": "tgw-0a"}},
@@ -64,7 +73,12 @@ changes(
         {"hop": None, "hosts": [fleet(vpcZoneIdentifiers=[Ref("subnet")]), template()]},
     ],
 )
-add("hosts-in-a-shared-vpc-have-a-route", lambda hop: IN_SUBNET + network(hop, False), [NAT, None], [GATEWAY])
+add(
+    "hosts-in-a-shared-vpc-have-a-route",
+    lambda hop: IN_SUBNET + network(hop, False),
+    [NAT, None],
+    {"only an internet gateway": GATEWAY},
+)
 changes(
     "fargate-jobs-reach-their-image",
     lambda hop=GATEWAY, public="ENABLED": [
@@ -72,14 +86,14 @@ changes(
         fargate_pool(subnets=[Ref("subnet")]),
         *network(hop),
     ],
-    {"public": "DISABLED"},
+    {"only an internet gateway": {"public": "DISABLED"}},
     right=[{"public": "DISABLED", "hop": NAT}],
 )
 add(
     "security-groups-let-hosts-out",
     lambda egress: [pool(securityGroupIds=[Ref("group")]), group(egress=egress)],
     [[EVERYTHING], [tcp(443, cidrBlocks=["10.0.0.0/8"])]],
-    [[], [tcp(80, cidrBlocks=["0.0.0.0/0"])]],
+    {"lets no HTTPS out": Each([], [tcp(80, cidrBlocks=["0.0.0.0/0"])])},
 )
 add(
     "security-groups-let-hosts-out",
@@ -89,13 +103,13 @@ add(
         group(egress=[]),
     ],
     [[Ref("group"), "sg-elsewhere"]],
-    [[Ref("group")]],
+    {"lets no HTTPS out": [Ref("group")]},
 )
 add(
     "hosts-can-call-out",
     lambda egress: [declare("aws.ec2.Instance", vpcSecurityGroupIds=[Ref("group")]), group(egress=egress)],
     [[EVERYTHING]],
-    [[]],
+    {"lets nothing out": []},
 )
 add(
     "groups-and-subnets-share-a-vpc",
@@ -106,34 +120,36 @@ add(
         declare("aws.ec2.Vpc", "other"),
     ],
     [Ref("vpc"), "vpc-0a"],
-    [None, Ref("other")],
+    {"in another VPC": Each(None, Ref("other"))},
 )
 add(
     "nat-gateways-are-in-public-subnets",
     lambda hop: [declare("aws.ec2.NatGateway", subnetId=Ref("subnet")), *network(hop)],
     [GATEWAY],
-    [NAT, None],
+    {"no route to an internet gateway": Each(NAT, None)},
 )
 add(
     "endpoints-admit-https",
     lambda ingress: [endpoint("ecs", securityGroupIds=[Ref("group")]), group(ingress=ingress)],
     [[tcp(443, cidrBlocks=["10.0.0.0/16"])]],
-    [[], [tcp(80)]],
+    {"Let TCP 443 in": Each([], [tcp(80)])},
 )
 changes(
     "endpoints-are-used",
     lambda name="ecs", **change: endpoint(name, **{"privateDnsEnabled": True, "securityGroupIds": ["sg-0a"]} | change),
-    {"privateDnsEnabled": None},
-    {"securityGroupIds": None},
-    {"vpcEndpointType": None},
-    {"name": "s3", "vpcEndpointType": "Gateway"},
+    {
+        "Set privateDnsEnabled": {"privateDnsEnabled": None},
+        "default group": {"securityGroupIds": None},
+        "Only S3 and DynamoDB": {"vpcEndpointType": None},
+        "No route leads": {"name": "s3", "vpcEndpointType": "Gateway"},
+    },
     right=[{"name": "s3", "vpcEndpointType": "Gateway", "routeTableIds": ["rtb-0a"]}],
 )
 add(
     "nodes-of-a-job-reach-each-other",
     lambda ingress: [multi_node(), pool(securityGroupIds=[Ref("group")]), group(ingress=ingress)],
     [[{"protocol": "-1", "self": True}], [tcp(0, 65535, securityGroups=[Ref("group")])]],
-    [[], [tcp(29500)]],
+    {"keeps the nodes apart": Each([], [tcp(29500)])},
 )
 add(
     "subnets-divide-their-vpc",
@@ -143,7 +159,7 @@ add(
         subnet("second", vpcId=Ref("vpc"), cidrBlock=cidr),
     ],
     ["10.0.16.0/20"],
-    ["10.0.8.0/24", "10.1.0.0/24", "10.0.16.0/30"],
+    {"overlap": "10.0.8.0/24", "outside the VPC": "10.1.0.0/24", "is a /30": "10.0.16.0/30"},
 )
 add(
     "vpcs-resolve-private-names",
@@ -153,37 +169,39 @@ add(
         declare("aws.efs.MountTarget", subnetId=Ref("subnet")),
     ],
     [True],
-    [None],
+    {'"mounttarget" needs private DNS': None},
 )
 add(
     "subnets-hold-every-host",
     lambda most: [fleet(maxSize=most, vpcZoneIdentifiers=[Ref("subnet")]), subnet(cidrBlock="10.0.0.0/28")],
     [11],
-    [12],
+    {"12 hosts, and its subnets hold 11": 12},
 )
 BOTH = [Ref("subnet"), Ref("second")]
-for users in (
-    [declare("aws.eks.Cluster", vpcConfig={"subnetIds": BOTH})],
-    [endpoint("ecs", subnetIds=BOTH)],
-    [
-        declare("aws.efs.FileSystem"),
-        *(
-            declare("aws.efs.MountTarget", f"in-{each.name}", fileSystemId=Ref("filesystem"), subnetId=each)
-            for each in BOTH
-        ),
-    ],
+MOUNT_TARGETS = [
+    declare("aws.efs.MountTarget", f"in-{each.name}", fileSystemId=Ref("filesystem"), subnetId=each) for each in BOTH
+]
+for fragment, users in (
+    ("all in one zone", [declare("aws.eks.Cluster", vpcConfig={"subnetIds": BOTH})]),
+    ("takes only one", [endpoint("ecs", subnetIds=BOTH)]),
+    ("takes only one", [declare("aws.efs.FileSystem"), *MOUNT_TARGETS]),
 ):
     add(
         "subnets-cover-the-right-zones",
         same,
         [[*users, subnet(), subnet("second", "b")]],
-        [[*users, subnet(), subnet("second")]],
+        {fragment: [*users, subnet(), subnet("second")]},
     )
 add(
     "group-rules-are-accepted",
     lambda rule: group(ingress=[rule], egress=[]),
     [tcp(22), EVERYTHING, tcp(22, securityGroups=[Ref("x")])],
-    [EVERYTHING | {"toPort": 65535}, tcp(90, 80), tcp(22, self=False), tcp(22, cidrBlocks=["10.0.0.1"])],
+    {
+        "takes no ports": EVERYTHING | {"toPort": 65535},
+        "ports 90 to 80": tcp(90, 80),
+        "names no peer": tcp(22, self=False),
+        "is 10.0.0.1": tcp(22, cidrBlocks=["10.0.0.1"]),
+    },
 )
 add(
     "group-rules-are-declared-once",
@@ -199,5 +217,5 @@ add(
         ),
     ],
     [443],
-    [22],
+    {"repeats an ingress rule": 22},
 )

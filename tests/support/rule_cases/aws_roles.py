@@ -1,6 +1,6 @@
 import json
 
-from support.policies import Cases, Ref, declare
+from support.policies import Cases, Each, Ref, declare
 from support.rule_cases.parts import (
     AWS_POLICIES,
     batch_job,
@@ -31,40 +31,48 @@ for user, service_name in (
     (pool(spotIamFleetRole=Ref("role")), "spotfleet"),
     (task(executionRoleArn=Ref("role")), "ecs-tasks"),
 ):
-    add("roles-trust-the-service-that-assumes-them", same, [[user, *role(service_name)]], [[user, *role("ecs")]])
+    add(
+        "roles-trust-the-service-that-assumes-them",
+        same,
+        [[user, *role(service_name)]],
+        {f"trust {service_name}.amazonaws.com": [user, *role("ecs")]},
+    )
 add(
     "roles-trust-the-service-that-assumes-them",
     lambda actions: [declare("aws.eks.PodIdentityAssociation", roleArn=Ref("role")), *role("pods.eks", Action=actions)],
     [["sts:AssumeRole", "sts:TagSession"]],
-    [["sts:AssumeRole"]],
+    {"sts:TagSession": ["sts:AssumeRole"]},
 )
-add("job-roles-trust-ecs", same, [], [[batch_job(containerProperties=Ref("role")), *role("batch")]])
+add("job-roles-trust-ecs", same, [], {"trust ecs-tasks": [batch_job(containerProperties=Ref("role")), *role("batch")]})
 add(
     "job-roles-trust-ecs",
     lambda name: [batch_job(box(jobRoleArn=f"{ARN}:role/job")), role(name)[0].having(outputs={"name": "job"})],
     ["ecs-tasks"],
-    ["batch"],
+    {"trust ecs-tasks": "batch"},
 )
 add(
     "service-roles-allow-what-the-service-does",
     lambda policies: [node_group(nodeRoleArn=Ref("role")), *role("ec2", *policies)],
     [("AmazonEKSWorkerNodePolicy", PULL), ("APolicyOfTomorrow",)],
-    [(), (PULL,), ("AmazonEKSWorkerNodePolicy",)],
+    {
+        "Attach AmazonEKSWorkerNodePolicy": Each((), (PULL,)),
+        "call ecr:GetAuthorizationToken": ("AmazonEKSWorkerNodePolicy",),
+    },
 )
 of(
     "pools-of-hosts-have-a-profile",
     "aws.batch.ComputeEnvironment",
     "computeResources.type",
     ["FARGATE"],
-    ["EC2", "SPOT"],
+    {"hosts have no role": Each("EC2", "SPOT")},
 )
-of("instance-profiles-hold-a-role", "aws.iam.InstanceProfile", "role", [Ref("role")], [None])
+of("instance-profiles-hold-a-role", "aws.iam.InstanceProfile", "role", [Ref("role")], {"is empty": None})
 OWN = declare("aws.iam.RolePolicy", role=Ref("role"), policy=document(Action="ecs:*", Resource="*"))
 add(
     "ecs-hosts-may-join-their-cluster",
     lambda roles: [pool(instanceRole=Ref("profile")), PROFILE, *roles],
     [role("ec2", JOIN), [*role(), OWN]],
-    [role(), role("ec2", RUN)],
+    {"call ecs:RegisterContainerInstance": Each(role(), role("ec2", RUN))},
 )
 add(
     "ecs-hosts-may-join-their-cluster",
@@ -75,101 +83,125 @@ add(
         *role("ec2", JOIN),
     ],
     [{"arn": Ref("profile")}],
-    [None],
+    {"have no role": None},
 )
 LOGS = {"logDriver": "awslogs", "options": {"awslogs-create-group": "true"}}
 changes(
     "execution-roles-can-start-the-container",
     lambda given=THE_ROLE, **change: [task(change, executionRoleArn=given), *role("ecs-tasks", RUN)],
-    {"given": None, "image": "123456789012.dkr.ecr.us-west-2.amazonaws.com/train:1"},
-    {"secrets": [{"valueFrom": "arn:aws:secretsmanager:us-west-2:1:secret:a"}]},
-    {"secrets": [{"valueFrom": "/token"}]},
-    {"logConfiguration": LOGS},
+    {
+        "Set executionRoleArn": {"given": None, "image": "123456789012.dkr.ecr.us-west-2.amazonaws.com/train:1"},
+        "call secretsmanager:GetSecretValue": {
+            "secrets": [{"valueFrom": "arn:aws:secretsmanager:us-west-2:1:secret:a"}]
+        },
+        "call ssm:GetParameters": {"secrets": [{"valueFrom": "/token"}]},
+        "call logs:CreateLogGroup": {"logConfiguration": LOGS},
+    },
     right=[{"given": None}, {"logConfiguration": {"logDriver": "awslogs"}}],
 )
 add(
     "ecs-exec-has-a-role",
     lambda given: [service(enableExecuteCommand=True), task(taskRoleArn=given), *role("ecs-tasks", RUN)],
     [f"{ARN}:role/elsewhere"],
-    [None, Ref("role")],
+    {"needs a task role": None, "call ssmmessages:": Ref("role")},
 )
 changes(
     "iam-documents-are-accepted",
     lambda **change: declare("aws.iam.Policy", policy=document(**{"Action": "s3:GetObject", "Resource": "*"} | change)),
-    {"Resource": None},
-    {"Resource": "my-bucket"},
-    {"Resource": [f"arn:aws:s3:::bucket-{number}" for number in range(300)]},
-    {"Principal": "*"},
-    {"Action": "GetObject"},
-    {"Effect": "allow"},
-    {"Sid": "read data"},
-    {"Conditions": {}},
+    {
+        "has no Resource": {"Resource": None},
+        "Resource is my-bucket": {"Resource": "my-bucket"},
+        "of 6,144 allowed": {"Resource": [f"arn:aws:s3:::bucket-{number}" for number in range(300)]},
+        "has a Principal": {"Principal": "*"},
+        "Action is GetObject": {"Action": "GetObject"},
+        "no valid Effect": {"Effect": "allow"},
+        "Sid is read data": {"Sid": "read data"},
+        'key "Conditions"': {"Conditions": {}},
+    },
 )
 add(
     "iam-documents-are-accepted",
     same,
     [role()],
-    [role(Resource="*"), declare("aws.iam.Policy", policy=json.dumps({"Version": "2024-01-01"}))],
+    {
+        "has a Resource": role(Resource="*"),
+        "The Version": declare("aws.iam.Policy", policy=json.dumps({"Version": "2024-01-01"})),
+    },
 )
 add(
     "bucket-grants-name-the-right-level",
     lambda arns: declare("aws.iam.Policy", policy=document(Action=["s3:GetObject", "s3:ListBucket"], Resource=arns)),
     [["arn:aws:s3:::data", "arn:aws:s3:::data/*"]],
-    ["arn:aws:s3:::data", "arn:aws:s3:::data/*"],
+    {"reaches no object": "arn:aws:s3:::data", "can't list the bucket": "arn:aws:s3:::data/*"},
 )
 of(
     "managed-policies-are-named-by-their-path",
     "aws.iam.RolePolicyAttachment",
     "policyArn",
     [AWS_POLICIES + JOIN, AWS_POLICIES + PULL],
-    [
-        AWS_POLICIES + JOIN.partition("/")[2],
-        f"{AWS_POLICIES}service-role/{PULL}",
-        f"{AWS_POLICIES}aws-service-role/AmazonECSServiceRolePolicy",
-    ],
+    {
+        "in :policy/service-role/": AWS_POLICIES + JOIN.partition("/")[2],
+        f"in :policy/{PULL}": f"{AWS_POLICIES}service-role/{PULL}",
+        "service-linked role": f"{AWS_POLICIES}aws-service-role/AmazonECSServiceRolePolicy",
+    },
 )
 KIND = "references-are-of-the-right-kind"
-add(KIND, lambda given: pool(instanceRole=given), [f"{ARN}:instance-profile/a", "a", Ref("x")], [f"{ARN}:role/a"])
-of(KIND, "aws.ec2.Instance", "iamInstanceProfile", ["a"], [f"{ARN}:instance-profile/a"])
-of(KIND, "aws.eks.NodeGroup", "nodeRoleArn", [f"{ARN}:role/a"], ["a", f"{ARN}:instance-profile/a"])
-of(KIND, "aws.ec2.LaunchTemplate", "vpcSecurityGroupIds", [["sg-0a"]], [["trainers"]])
-of(KIND, "aws.ebs.Volume", "kmsKeyId", ["arn:aws:kms:us-west-2:123456789012:key/a"], ["alias/a"])
-of(KIND, "aws.ebs.Volume", "availabilityZone", ["us-west-2a", "us-west-2-lax-1a"], ["us-west-2"])
+add(
+    KIND,
+    lambda given: pool(instanceRole=given),
+    [f"{ARN}:instance-profile/a", "a", Ref("x")],
+    {"ARN of an instance profile": f"{ARN}:role/a"},
+)
+of(KIND, "aws.ec2.Instance", "iamInstanceProfile", ["a"], {"name, not its ARN": f"{ARN}:instance-profile/a"})
+of(
+    KIND,
+    "aws.eks.NodeGroup",
+    "nodeRoleArn",
+    [f"{ARN}:role/a"],
+    {"nodeRoleArn is a.": "a", "nodeRoleArn is arn:": f"{ARN}:instance-profile/a"},
+)
+of(KIND, "aws.ec2.LaunchTemplate", "vpcSecurityGroupIds", [["sg-0a"]], {"is trainers": ["trainers"]})
+of(KIND, "aws.ebs.Volume", "kmsKeyId", ["arn:aws:kms:us-west-2:123456789012:key/a"], {"is alias/a": "alias/a"})
+of(KIND, "aws.ebs.Volume", "availabilityZone", ["us-west-2a", "us-west-2-lax-1a"], {"is us-west-2.": "us-west-2"})
 changes(
     "containers-refer-to-the-right-kinds",
     lambda **change: batch_job(box(**change)),
-    {"jobRoleArn": "trainer"},
-    {"image": "https://registry.example.com/train:1"},
-    {"secrets": [{"valueFrom": "arn:aws:s3:::token"}]},
-    {"volumes": [{"efsVolumeConfiguration": {"fileSystemId": "fs-0a.efs.us-west-2.amazonaws.com"}}]},
+    {
+        "jobRoleArn is trainer": {"jobRoleArn": "trainer"},
+        "image is https://": {"image": "https://registry.example.com/train:1"},
+        "names no secret": {"secrets": [{"valueFrom": "arn:aws:s3:::token"}]},
+        "fileSystemId is fs-0a.efs": {
+            "volumes": [{"efsVolumeConfiguration": {"fileSystemId": "fs-0a.efs.us-west-2.amazonaws.com"}}]
+        },
+    },
     right=[{"jobRoleArn": f"{ARN}:role/a", "secrets": [{"valueFrom": "/team/token"}]}],
 )
 add(
     "hosts-are-given-a-profile",
     lambda given: [pool(instanceRole=Ref(given)), PROFILE, *role()],
     ["profile", "elsewhere"],
-    ["role"],
+    {"is given a role": "role"},
 )
 NAMES = "names-are-within-their-limits"
-of(NAMES, "aws.iam.Role", "name", ["a" * 64], ["a" * 65, "a b"])
-of(NAMES, "aws.batch.JobDefinition", "name", ["train_1"], ["train.v1"])
-of(NAMES, "aws.ec2.SecurityGroup", "description", ["GPU hosts (spot)"], ["The team's hosts"])
-of(NAMES, "aws.ecs.CapacityProvider", "name", ["gpus"], ["ecs-gpus"])
-of(NAMES, "gcp.container.NodePool", "name", ["l4"], ["gpu_pool", "a" * 41])
-of(NAMES, "gcp.serviceaccount.Account", "accountId", ["trainer"], ["nodes"])
+of(NAMES, "aws.iam.Role", "name", ["a" * 64], {"aa. It takes up to 64": "a" * 65, "is a b": "a b"})
+of(NAMES, "aws.batch.JobDefinition", "name", ["train_1"], {"is train.v1": "train.v1"})
+of(NAMES, "aws.ec2.SecurityGroup", "description", ["GPU hosts (spot)"], {"is The team's hosts": "The team's hosts"})
+of(NAMES, "aws.ecs.CapacityProvider", "name", ["gpus"], {"is ecs-gpus": "ecs-gpus"})
+of(NAMES, "gcp.container.NodePool", "name", ["l4"], {"is gpu_pool": "gpu_pool", "aa. It takes up to 40": "a" * 41})
+of(NAMES, "gcp.serviceaccount.Account", "accountId", ["trainer"], {"is nodes": "nodes"})
 of(
     "google-labels-are-accepted",
     "gcp.compute.Instance",
     "labels",
     [{"team": "a_b"}],
-    [{"Team": "a"}, {"team": "a@b.c"}],
+    {"labels.Team": {"Team": "a"}, "labels.team": {"team": "a@b.c"}},
 )
-of(KIND, "aws.ec2.LaunchTemplate", "vpcSecurityGroupIds", [], [[""]])
+of(KIND, "aws.ec2.LaunchTemplate", "vpcSecurityGroupIds", [], {"is empty": [""]})
 add(
     "containers-refer-to-the-right-kinds",
     lambda part: batch_job(box(secrets=[{"valueFrom": f"arn:aws:secretsmanager:us-west-2:1:secret:hub-AbCdEf{part}"}])),
     ["", ":token::"],
-    [":token"],
+    {"both colons": ":token"},
 )
 add(
     "service-roles-allow-what-the-service-does",
@@ -179,25 +211,25 @@ add(
         *role("batch"),
     ],
     ["ecs:*"],
-    [["ecs:CreateCluster", "ecs:DeleteCluster", "ecs:List*", "ecs:R*"]],
+    {"call ecs:DescribeClusters.": ["ecs:CreateCluster", "ecs:DeleteCluster", "ecs:List*", "ecs:R*"]},
 )
 add(
     "service-roles-allow-what-the-service-does",
     lambda policies: [declare("aws.eks.Cluster", roleArn=Ref("role")), *role("eks", *policies)],
     [["AmazonEKSClusterPolicy"]],
-    [[]],
+    {"Attach AmazonEKSClusterPolicy": []},
 )
 add(
     "nodes-may-give-pods-addresses",
     lambda policy: [node_group(nodeRoleArn=Ref("role")), *role("ec2", policy)],
     ["AmazonEKS_CNI_Policy"],
-    [PULL],
+    {"call ec2:AssignPrivateIpAddresses": PULL},
 )
 add(
     "events-may-start-their-job",
     lambda given: [declare("aws.cloudwatch.EventTarget", batchTarget={"jobName": "a"}, roleArn=given), *role("events")],
     [f"{ARN}:role/elsewhere"],
-    [None, Ref("role")],
+    {"needs a role": None, "call batch:SubmitJob": Ref("role")},
 )
 add(
     "references-match-the-names-in-the-stack",
@@ -209,5 +241,5 @@ add(
         ),
     ],
     ["batch-service", "another", "long-named-role-2"],
-    ["batch-servce", "trainers"],
+    {'declares "batch-service"': "batch-servce", 'declares "trainers-1a2b3c4"': "trainers"},
 )

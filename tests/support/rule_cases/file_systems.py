@@ -1,4 +1,4 @@
-from support.policies import Cases, Ref, declare
+from support.policies import Cases, Each, Ref, declare
 from support.rule_cases.parts import (
     EVERYTHING,
     batch_job,
@@ -56,51 +56,63 @@ add(
     "file-system-sizes-are-offered",
     same,
     [lustre(), lustre(storageCapacity=None, backupId="backup-0a"), filestore(), filestore(2560, tier="BASIC_SSD")],
-    [
-        lustre(storageCapacity=3600),
-        lustre(perUnitStorageThroughput=200),
-        lustre(deploymentType="SCRATCH_2"),
-        filestore(1100),
-        filestore(tier="BASIC_SSD"),
-    ],
+    {
+        "no size of 3600 GiB": lustre(storageCapacity=3600),
+        "not 200": lustre(perUnitStorageThroughput=200),
+        "takes no throughput": lustre(deploymentType="SCRATCH_2"),
+        "no size of 1100 GiB": filestore(1100),
+        "BASIC_SSD tier has no size": filestore(tier="BASIC_SSD"),
+    },
 )
 changes(
     "lustre-settings-suit-its-type",
     lambda links=(), **change: [lustre(**change), *links],
-    {"subnetIds": ["subnet-0a", "subnet-0b"]},
-    {"importPath": "s3://data"},
-    {"deploymentType": "SCRATCH_2", "exportPath": "s3://data"},
-    {"deploymentType": "SCRATCH_2", "kmsKeyId": Ref("key")},
-    {"deploymentType": None, "links": [link()]},
-    {"automaticBackupRetentionDays": 7, "links": [link()]},
-    {"deploymentType": "PERSISTENT_1", "metadataConfiguration": {"mode": "AUTOMATIC"}},
-    {"efaEnabled": True},
-    {"storageType": "HDD"},
-    {"links": [link(), link("inner", "/data/more")]},
+    {
+        "one subnet": {"subnetIds": ["subnet-0a", "subnet-0b"]},
+        "takes no importPath": {"importPath": "s3://data"},
+        "needs an importPath": {"deploymentType": "SCRATCH_2", "exportPath": "s3://data"},
+        "takes no kmsKeyId": {"deploymentType": "SCRATCH_2", "kmsKeyId": Ref("key")},
+        "take no DataRepositoryAssociation": {"deploymentType": None, "links": [link()]},
+        "makes no backups": {"automaticBackupRetentionDays": 7, "links": [link()]},
+        "Only PERSISTENT_2 takes": {"deploymentType": "PERSISTENT_1", "metadataConfiguration": {"mode": "AUTOMATIC"}},
+        "with EFA needs": {"efaEnabled": True},
+        "Set driveCacheType": {"storageType": "HDD"},
+        "overlapping paths": {"links": [link(), link("inner", "/data/more")]},
+    },
     right=[{"links": [link(), link("other", "/data2")]}, {"automaticBackupRetentionDays": 7}],
 )
 changes(
     "efs-modes-go-together",
     lambda **change: declare(EFS, **change),
-    {"throughputMode": "provisioned"},
-    {"throughputMode": "elastic", "performanceMode": "maxIO"},
-    {"lifecyclePolicies": [{"transitionToIa": "AFTER_30_DAYS", "transitionToPrimaryStorageClass": "AFTER_1_ACCESS"}]},
-    {"lifecyclePolicies": [{"transitionToArchive": "AFTER_90_DAYS"}]},
+    {
+        "provisioned go together": {"throughputMode": "provisioned"},
+        "maxIO goes with neither": {"throughputMode": "elastic", "performanceMode": "maxIO"},
+        "several transitions": {
+            "lifecyclePolicies": [
+                {"transitionToIa": "AFTER_30_DAYS", "transitionToPrimaryStorageClass": "AFTER_1_ACCESS"}
+            ]
+        },
+        "can archive": {"lifecyclePolicies": [{"transitionToArchive": "AFTER_90_DAYS"}]},
+    },
 )
 changes(
     "filestore-settings-suit-its-tier",
     filestore,
-    {"tier": "SSD"},
-    {"location": "us-central1"},
-    {"tier": "REGIONAL"},
-    {"tier": "BASIC_HDD", "kmsKeyName": "key"},
-    {"share": "my-share"},
-    {"networks": [{"reservedIpRange": "10.1.0.0/29"}]},
-    {"networks": [{"reservedIpRange": "10.1.0.0/24", "connectMode": "PRIVATE_SERVICE_ACCESS"}]},
+    {
+        "no tier SSD": {"tier": "SSD"},
+        "lies in a zone": {"location": "us-central1"},
+        "lies in a region": {"tier": "REGIONAL"},
+        "neither a key": {"tier": "BASIC_HDD", "kmsKeyName": "key"},
+        "name, my-share": {"share": "my-share"},
+        "is a /29": {"networks": [{"reservedIpRange": "10.1.0.0/29"}]},
+        "takes a range's name": {
+            "networks": [{"reservedIpRange": "10.1.0.0/24", "connectMode": "PRIVATE_SERVICE_ACCESS"}]
+        },
+    },
     right=[{"networks": [{"reservedIpRange": "10.1.0.0/26"}]}],
 )
 OPEN = "file-system-ports-are-open"
-add(OPEN, lambda ingress: [target(), group(ingress=ingress)], [[tcp(2049)]], [[], [tcp(443)]])
+add(OPEN, lambda ingress: [target(), group(ingress=ingress)], [[tcp(2049)]], {"keeps NFS out": Each([], [tcp(443)])})
 changes(
     OPEN,
     lambda **change: [
@@ -108,37 +120,60 @@ changes(
         group(**{"ingress": LUSTRE_PORTS} | change),
         group("hosts"),
     ],
-    {"ingress": LUSTRE_PORTS[:1]},
-    {"ingress": [tcp(988, 1023, securityGroups=[Ref("hosts")])]},
-    {"egress": []},
+    {
+        "keeps Lustre out": Each(
+            {"ingress": LUSTRE_PORTS[:1]}, {"ingress": [tcp(988, 1023, securityGroups=[Ref("hosts")])]}
+        ),
+        "servers apart": {"egress": []},
+    },
 )
-add("file-systems-have-a-mount-target", lambda more: [FILES, *more], [[target()]], [[], [target(securityGroups=None)]])
+add(
+    "file-systems-have-a-mount-target",
+    lambda more: [FILES, *more],
+    [[target()]],
+    {"Nothing can mount": [], "default group": [target(securityGroups=None)]},
+)
 of(
     "access-points-create-their-folder",
     "aws.efs.AccessPoint",
     "rootDirectory",
     [None, {"path": "/a", "creationInfo": {"ownerUid": 1000}}],
-    [{"path": "/a"}],
+    {"unless /a exists": {"path": "/a"}},
 )
 BACKUPS = declare("aws.efs.BackupPolicy", fileSystemId=Ref("files"), backupPolicy={"status": "ENABLED"})
 add(
     "file-systems-are-backed-up",
     same,
     [[FILES, BACKUPS], [lustre(), link()], lustre(automaticBackupRetentionDays=7, skipFinalBackup=False)],
-    [FILES, lustre(skipFinalBackup=False), lustre(automaticBackupRetentionDays=7)],
+    {
+        "Add an aws.efs.BackupPolicy": FILES,
+        "Set automaticBackupRetentionDays": lustre(skipFinalBackup=False),
+        "Set skipFinalBackup": lustre(automaticBackupRetentionDays=7),
+    },
 )
-of("filestores-outlive-a-mistake", FILESTORE, "deletionProtectionEnabled", [True], [None])
-of("cold-files-move-to-cheaper-storage", EFS, "lifecyclePolicies", [[{"transitionToIa": "AFTER_30_DAYS"}]], [None])
+of("filestores-outlive-a-mistake", FILESTORE, "deletionProtectionEnabled", [True], {"loses its data": None})
+of(
+    "cold-files-move-to-cheaper-storage",
+    EFS,
+    "lifecyclePolicies",
+    [[{"transitionToIa": "AFTER_30_DAYS"}]],
+    {"standard storage": None},
+)
 
 
 def policy(**statement):
     return declare("aws.efs.FileSystemPolicy", fileSystemId=Ref("files"), policy=document(**statement))
 
 
-add("file-systems-have-a-policy", lambda more: [FILES, *more], [[policy()]], [[]])
-add("file-system-traffic-is-encrypted", lambda tls: mounting(transitEncryption=tls), ["ENABLED"], [None])
+add("file-systems-have-a-policy", lambda more: [FILES, *more], [[policy()]], {"Add an aws.efs.FileSystemPolicy": []})
+add(
+    "file-system-traffic-is-encrypted",
+    lambda tls: mounting(transitEncryption=tls),
+    ["ENABLED"],
+    {"containerProperties.volumes[0]": None},
+)
 for build, dear in ((lambda size: lustre(storageCapacity=size), 7200), (filestore, 3072)):
-    add("cost-stays-under-the-ceiling", build, [2400], [dear], {"maxUsdPerHour": 1})
+    add("cost-stays-under-the-ceiling", build, [2400], {"ceiling of $1.00": dear}, {"maxUsdPerHour": 1})
 
 SITE = {"subnets": [Ref("subnet")], "securityGroupIds": [Ref("hosts")]}
 SERVING = target(subnetId=Ref("served"))
@@ -165,8 +200,7 @@ for client in CLIENTS:
             subnet("served", zone),
             *targets,
         ],
-        {"zone": "b"},
-        {"targets": ()},
+        {"no mount target in us-west-2a": {"zone": "b"}, "no mount target.": {"targets": ()}},
     )
     changes(
         "hosts-reach-the-file-systems-they-mount",
@@ -174,30 +208,33 @@ for client in CLIENTS:
             *(*client, FILES, target(), subnet(cidrBlock="10.0.0.0/24"), group("hosts", egress=egress)),
             group(ingress=[tcp(2049, **peer or {"securityGroups": [Ref("hosts")]})]),
         ],
-        {"peer": {"self": True}},
-        {"peer": {"cidrBlocks": ["10.1.0.0/16"]}},
-        {"egress": [tcp(443, cidrBlocks=["0.0.0.0/0"])]},
+        {
+            "2049 in from them": Each({"peer": {"self": True}}, {"peer": {"cidrBlocks": ["10.1.0.0/16"]}}),
+            "2049 out": {"egress": [tcp(443, cidrBlocks=["0.0.0.0/0"])]},
+        },
         right=[{"peer": {"cidrBlocks": ["10.0.0.0/16"]}}],
     )
 add(
     "lustre-is-in-its-hosts-zone",
     lambda zone: [*BOOTING, lustre(subnetIds=Ref("home")), subnet(), subnet("home", zone)],
     ["a"],
-    ["b"],
+    {"is in us-west-2b": "b"},
 )
 add(
     "lustre-is-mounted-by-hosts",
     lambda platform: [batch_job(containerProperties=Ref("files"), platformCapabilities=[platform]), lustre()],
     ["EC2"],
-    ["FARGATE"],
+    {"Fargate can't mount": "FARGATE"},
 )
 POINT = {"authorizationConfig": {"accessPointId": "fsap-0a", "iam": "ENABLED"}}
 changes(
     "efs-volumes-are-accepted",
     lambda **change: mounting(**POINT | change),
-    {"rootDirectory": "/data"},
-    {"transitEncryption": "DISABLED"},
-    {"role": None},
+    {
+        "decides the folder": {"rootDirectory": "/data"},
+        "needs TLS": {"transitEncryption": "DISABLED"},
+        "role, and it has none": {"role": None},
+    },
     right=[{"rootDirectory": "/"}],
 )
 changes(
@@ -207,8 +244,7 @@ changes(
         FILES,
         policy(Principal=principal, Condition={"Bool": {"aws:SecureTransport": "true"}}),
     ],
-    {"principal": {"AWS": "arn:aws:iam::1:role/job"}},
-    {"transitEncryption": None},
+    {"only named roles": {"principal": {"AWS": "arn:aws:iam::1:role/job"}}, "demands TLS": {"transitEncryption": None}},
     right=[POINT | {"principal": {"AWS": "arn:aws:iam::1:role/job"}}],
 )
 
@@ -234,15 +270,22 @@ def volume(driver="filestore.csi.storage.gke.io", handle="modeInstance/z/a/b", *
 
 
 CLAIMING = pod(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-changes("bucket-mounts-have-their-sidecar", with_bucket, {"annotation": None}, {"bucketName": "gs://data"})
+changes(
+    "bucket-mounts-have-their-sidecar",
+    with_bucket,
+    {"Annotate the pod": {"annotation": None}, "names no bucket": {"bucketName": "gs://data"}},
+)
 add(
-    "bucket-mounts-have-their-sidecar", same, [], [[job(CLAIMING), claim(volumeName="shared"), volume(BUCKETS, "data")]]
+    "bucket-mounts-have-their-sidecar",
+    same,
+    [],
+    {"Annotate the pod": [job(CLAIMING), claim(volumeName="shared"), volume(BUCKETS, "data")]},
 )
 add(
     "written-buckets-are-not-cached",
     lambda change: with_bucket(**change),
     [{"metadataCacheTTLSeconds": "0"}, {"mount": {"readOnly": True}}, {"mountOptions": "a,metadata-cache:ttl-secs:0"}],
-    [{}, {"metadataCacheTTLSeconds": "-1"}],
+    {"stale files": Each({}, {"metadataCacheTTLSeconds": "-1"})},
 )
 for user, add_on in (
     (with_bucket(), "gcsFuse"),
@@ -253,45 +296,49 @@ for user, add_on in (
         "volume-drivers-are-turned-on",
         lambda change, user=user: [user, cluster(**change)],
         [{"addonsConfig": {f"{add_on}CsiDriverConfig": {"enabled": True}}}, {"enableAutopilot": True}],
-        [{}],
+        {f"{add_on}CsiDriverConfig": {}},
     )
 changes(
     "claims-can-be-bound",
     lambda **change: [claim(**{"volumeName": "shared", "storageClassName": ""} | change), volume()],
-    {"storageClassName": None},
-    {"storageClassName": "fast"},
-    {"accessModes": ["ReadOnlyMany"]},
-    {"resources": {"requests": {"storage": "2Ti"}}},
-    {"resources": {"requests": {"storage": "100GB"}}},
-    {"volumeName": None, "storageClassName": "standard-rwo"},
+    {
+        "differ in storageClassName": Each({"storageClassName": None}, {"storageClassName": "fast"}),
+        "lacks the size or the access mode": Each(
+            {"accessModes": ["ReadOnlyMany"]}, {"resources": {"requests": {"storage": "2Ti"}}}
+        ),
+        "the size like 100Gi": {"resources": {"requests": {"storage": "100GB"}}},
+        "from several nodes": {"volumeName": None, "storageClassName": "standard-rwo"},
+    },
 )
 add(
     "workers-can-share-their-claims",
     lambda mode: [distributed(CLAIMING), claim(accessModes=[mode])],
     ["ReadWriteMany"],
-    ["ReadWriteOnce"],
+    {"serves one node": "ReadWriteOnce"},
 )
 of(
     "disks-are-made-in-their-pods-zone",
     "kubernetes.StorageClass",
     "volumeBindingMode",
     ["WaitForFirstConsumer"],
-    [None],
+    {"Set volumeBindingMode": None},
     provisioner="ebs.csi.aws.com",
 )
 changes(
     "volume-handles-have-their-drivers-form",
     volume,
-    {"handle": "projects/p/locations/z/instances/a"},
-    {"ip": None},
-    {"driver": "efs.csi.aws.com", "handle": "fs-0a:fsap-0b"},
+    {
+        "Write modeInstance/": {"handle": "projects/p/locations/z/instances/a"},
+        "needs ip": {"ip": None},
+        "handle is fs-0a:fsap-0b": {"driver": "efs.csi.aws.com", "handle": "fs-0a:fsap-0b"},
+    },
     right=[{"driver": "efs.csi.aws.com", "handle": "fs-0a::fsap-0b"}],
 )
 add(
     "efa-groups-are-open-to-themselves",
     lambda out: [lustre(efaEnabled=True, securityGroupIds=[Ref("group")]), group(ingress=[ITSELF], egress=[out])],
     [ITSELF],
-    [EVERYTHING],
+    {"an egress rule": EVERYTHING},
 )
 add(
     "filestores-share-their-clusters-network",
@@ -301,5 +348,5 @@ add(
         declare("gcp.compute.Network"),
     ],
     [Ref("network")],
-    ["default"],
+    {"in another network": "default"},
 )

@@ -1,4 +1,4 @@
-from support.policies import Cases, Ref, declare
+from support.policies import Cases, Each, Ref, declare
 from support.rule_cases.parts import cluster, gpu, node_pool
 
 cases = Cases()
@@ -19,45 +19,53 @@ def host(**change):
 changes(
     "node-hardware-suits-the-machine",
     nodes,
-    {"diskType": "pd-standard"},
-    {"machine": "n1-standard-8", "diskType": "hyperdisk-balanced"},
-    {"machine": "a4-highgpu-8g", "diskType": "pd-ssd"},
-    {"diskSizeGb": 10},
-    {"machine": "a3-highgpu-8g", "gvnic": {"enabled": False}},
-    {"fastSocket": {"enabled": True}},
-    {"machine": "a3-highgpu-8g", "ephemeralStorageLocalSsdConfig": {"localSsdCount": 8}},
-    {"machine": "e2-standard-4", "localSsdCount": 1},
-    {"machine": "n1-standard-8", "top": {"placementPolicy": {"type": "COMPACT"}}},
+    {
+        "no pd-standard disk": {"diskType": "pd-standard"},
+        "can't boot from Hyperdisk": {"machine": "n1-standard-8", "diskType": "hyperdisk-balanced"},
+        "only Hyperdisk": {"machine": "a4-highgpu-8g", "diskType": "pd-ssd"},
+        "diskSizeGb is 10": {"diskSizeGb": 10},
+        "only gVNIC": {"machine": "a3-highgpu-8g", "gvnic": {"enabled": False}},
+        "Fast Socket needs": {"fastSocket": {"enabled": True}},
+        "always has 16": {"machine": "a3-highgpu-8g", "ephemeralStorageLocalSsdConfig": {"localSsdCount": 8}},
+        "no local SSD": {"machine": "e2-standard-4", "localSsdCount": 1},
+        "placed compactly": {"machine": "n1-standard-8", "top": {"placementPolicy": {"type": "COMPACT"}}},
+    },
     right=[{"machine": "a3-highgpu-8g", "ephemeralStorageLocalSsdConfig": {"localSsdCount": 16}}],
 )
 changes(
     "gpu-options-are-accepted",
     lambda image=None, **change: nodes(imageType=image, guestAccelerators=[{"type": "nvidia-l4", "count": 1} | change]),
-    {"gpuPartitionSize": "1g.5gb"},
-    {"gpuSharingConfig": {"gpuSharingStrategy": "time-sharing", "maxSharedClientsPerGpu": 2}},
-    {"gpuSharingConfig": {"gpuSharingStrategy": "MPS", "maxSharedClientsPerGpu": 1}},
-    {"gpuDriverInstallationConfig": {"gpuDriverVersion": "535"}},
-    {"image": "WINDOWS_LTSC_CONTAINERD"},
+    {
+        "can't be partitioned": {"gpuPartitionSize": "1g.5gb"},
+        "is time-sharing": {"gpuSharingConfig": {"gpuSharingStrategy": "time-sharing", "maxSharedClientsPerGpu": 2}},
+        "maxSharedClientsPerGpu is 1": {"gpuSharingConfig": {"gpuSharingStrategy": "MPS", "maxSharedClientsPerGpu": 1}},
+        "gpuDriverVersion is 535": {"gpuDriverInstallationConfig": {"gpuDriverVersion": "535"}},
+        "only on Linux": {"image": "WINDOWS_LTSC_CONTAINERD"},
+    },
     right=[{"type": "nvidia-tesla-a100", "gpuPartitionSize": "1g.5gb"}],
 )
 changes(
     "pool-capacity-is-of-one-kind",
     nodes,
-    {"spot": True, "preemptible": True},
-    {"spot": True, "reservationAffinity": RESERVATION},
-    {"reservationAffinity": RESERVATION | {"key": None}},
-    {"top": {"queuedProvisioning": {"enabled": True}}},
-    {"top": {"upgradeSettings": {"maxSurge": 0, "maxUnavailable": 0}}},
+    {
+        "both spot and preemptible": {"spot": True, "preemptible": True},
+        "can't use a reservation": {"spot": True, "reservationAffinity": RESERVATION},
+        "A key and values": {"reservationAffinity": RESERVATION | {"key": None}},
+        "A queued pool": {"top": {"queuedProvisioning": {"enabled": True}}},
+        "Raise maxSurge": {"top": {"upgradeSettings": {"maxSurge": 0, "maxUnavailable": 0}}},
+    },
     right=[{"reservationAffinity": RESERVATION}],
 )
 changes(
     "node-labels-and-taints-are-accepted",
     nodes,
-    {"taints": [{"effect": "NoSchedule"}]},
-    {"labels": {"node-role.kubernetes.io/gpu": "true"}},
-    {"labels": {"owner": "a@b"}},
-    {"imageType": "COS"},
-    {"top": {"maxPodsPerNode": 4}},
+    {
+        "effect is NoSchedule": {"taints": [{"effect": "NoSchedule"}]},
+        "keeps the label": {"labels": {"node-role.kubernetes.io/gpu": "true"}},
+        "labels.owner": {"labels": {"owner": "a@b"}},
+        "COS runs Docker": {"imageType": "COS"},
+        "maxPodsPerNode is 4": {"top": {"maxPodsPerNode": 4}},
+    },
     right=[{"taints": [{"effect": "NO_SCHEDULE"}], "labels": {"pool": "gpu"}}],
 )
 changes(
@@ -66,25 +74,34 @@ changes(
         nodes(top={"cluster": Ref("cluster")} | (top or {}), **config),
         cluster(**own or {}),
     ],
-    {"top": {"location": "us-central1-a"}},
-    {"top": {"nodeLocations": ["us-east4-a"]}},
-    {"own": {"enableAutopilot": True}},
-    {"workloadMetadataConfig": {"mode": "GKE_METADATA"}},
-    {"own": {"releaseChannel": {"channel": "REGULAR"}}, "top": {"management": {"autoUpgrade": False}}},
+    {
+        "not us-central1-a": {"top": {"location": "us-central1-a"}},
+        "us-east4-a is no zone": {"top": {"nodeLocations": ["us-east4-a"]}},
+        "on Autopilot": {"own": {"enableAutopilot": True}},
+        "needs Workload Identity": {"workloadMetadataConfig": {"mode": "GKE_METADATA"}},
+        "must upgrade itself": {
+            "own": {"releaseChannel": {"channel": "REGULAR"}},
+            "top": {"management": {"autoUpgrade": False}},
+        },
+    },
     right=[{"top": {"nodeLocations": ["us-central1-a"]}}],
 )
 changes(
     "cluster-settings-go-together",
     lambda **change: cluster(**{"initialNodeCount": 1} | change),
-    {"initialNodeCount": None},
-    {"enableAutopilot": True},
-    {"privateClusterConfig": {"masterIpv4CidrBlock": "172.16.0.0/24"}},
-    {"privateClusterConfig": {"enablePrivateEndpoint": True}},
-    {"datapathProvider": "ADVANCED_DATAPATH", "networkPolicy": {"enabled": True}},
-    {"workloadIdentityConfig": {"workloadPool": "acme-ml"}},
-    {"ipAllocationPolicy": {"clusterSecondaryRangeName": "pods", "clusterIpv4CidrBlock": "/14"}},
-    {"networkingMode": "ROUTES", "privateClusterConfig": {"enablePrivateNodes": True}},
-    {"clusterAutoscaling": {"enabled": True}},
+    {
+        "Set initialNodeCount": {"initialNodeCount": None},
+        "Autopilot takes no": {"enableAutopilot": True},
+        "is a /24": {"privateClusterConfig": {"masterIpv4CidrBlock": "172.16.0.0/24"}},
+        "needs authorised networks": {"privateClusterConfig": {"enablePrivateEndpoint": True}},
+        "Remove networkPolicy": {"datapathProvider": "ADVANCED_DATAPATH", "networkPolicy": {"enabled": True}},
+        "workloadPool is acme-ml": {"workloadIdentityConfig": {"workloadPool": "acme-ml"}},
+        "range for pods and gives one": {
+            "ipAllocationPolicy": {"clusterSecondaryRangeName": "pods", "clusterIpv4CidrBlock": "/14"}
+        },
+        "VPC-native": {"networkingMode": "ROUTES", "privateClusterConfig": {"enablePrivateNodes": True}},
+        "auto-provisioning needs limits": {"clusterAutoscaling": {"enabled": True}},
+    },
 )
 changes(
     "clusters-suit-their-subnetwork",
@@ -97,9 +114,11 @@ changes(
             secondaryIpRanges=[{"rangeName": name, "ipCidrRange": cidr}],
         ),
     ],
-    {"region": "us-east4"},
-    {"name": "pod"},
-    {"cidr": "10.0.0.0/14"},
+    {
+        "is in us-east4": {"region": "us-east4"},
+        "no range pods": {"name": "pod"},
+        "10.0.0.0/14 overlap": {"cidr": "10.0.0.0/14"},
+    },
 )
 changes(
     "nodes-may-pull-images",
@@ -108,35 +127,44 @@ changes(
         declare("gcp.serviceaccount.Account"),
         declare("gcp.projects.IAMMember", member=Ref("account"), role=role),
     ],
-    {"role": "roles/logging.logWriter"},
-    {"oauthScopes": ["https://www.googleapis.com/auth/monitoring"]},
+    {
+        "may read no registry": {"role": "roles/logging.logWriter"},
+        "Add the scope": {"oauthScopes": ["https://www.googleapis.com/auth/monitoring"]},
+    },
 )
 changes(
     "gpu-machines-stop-for-maintenance",
     host,
-    {"scheduling": None},
-    {"scheduling": None, "machineType": "n1-standard-8", **gpu("nvidia-tesla-t4")},
+    {
+        "can't be migrated": Each(
+            {"scheduling": None}, {"scheduling": None, "machineType": "n1-standard-8", **gpu("nvidia-tesla-t4")}
+        )
+    },
     right=[{"scheduling": None, "machineType": "n2-standard-8"}, {"scheduling": {"preemptible": True}}],
 )
 SPOT = {"provisioningModel": "SPOT", "preemptible": True, "automaticRestart": False}
 changes(
     "spot-machines-are-accepted",
     lambda machine="a4-highgpu-8g", **change: host(machineType=machine, scheduling=SPOT | change),
-    {"preemptible": None},
-    {"automaticRestart": None},
-    {"maxRunDuration": {"seconds": 3600}},
-    {"provisioningModel": None, "preemptible": None},
+    {
+        "also preemptible": {"preemptible": None},
+        "can't restart": {"automaticRestart": None},
+        "no action at its end": {"maxRunDuration": {"seconds": 3600}},
+        "on demand": {"provisioningModel": None, "preemptible": None},
+    },
 )
 changes(
     "google-machines-are-offered-as-asked",
     host,
-    {"zone": "us-central1-f"},
-    gpu("nvidia-tesla-t4"),
-    {"machineType": "e2-standard-4", **gpu("nvidia-tesla-t4")},
-    {"bootDisk": {"initializeParams": {"type": "pd-standard"}}},
-    {"bootDisk": {"initializeParams": {"size": 8, "image": "mine"}}},
-    {"bootDisk": {"initializeParams": {"image": "debian-cloud/debian-12-arm64"}}},
-    {"machineType": "a3-highgpu-8g", "networkInterfaces": [{"nicType": "VIRTIO_NET"}]},
+    {
+        "not offered in us-central1-f": {"zone": "us-central1-f"},
+        "not 1 x nvidia-tesla-t4": gpu("nvidia-tesla-t4"),
+        "only to n1 machines": {"machineType": "e2-standard-4", **gpu("nvidia-tesla-t4")},
+        "no pd-standard disk": {"bootDisk": {"initializeParams": {"type": "pd-standard"}}},
+        "size is 8": {"bootDisk": {"initializeParams": {"size": 8, "image": "mine"}}},
+        "debian-12-arm64 isn't": {"bootDisk": {"initializeParams": {"image": "debian-cloud/debian-12-arm64"}}},
+        "only gVNIC": {"machineType": "a3-highgpu-8g", "networkInterfaces": [{"nicType": "VIRTIO_NET"}]},
+    },
     right=[gpu("projects/p/zones/us-central1-a/acceleratorTypes/nvidia-l4")],
 )
 changes(
@@ -146,14 +174,13 @@ changes(
         declare("gcp.compute.Disk", zone=zone),
         declare("gcp.compute.Subnetwork", region=region),
     ],
-    {"zone": "us-central1-b"},
-    {"region": "us-east4"},
+    {"is in us-central1-b": {"zone": "us-central1-b"}, "is in us-east4": {"region": "us-east4"}},
 )
 add(
     "google-machines-are-offered-as-asked",
     lambda pair: host(machineType=pair[0], zone="us-central1-c", **gpu(f"nvidia-tesla-{pair[1]}")),
     [("n1-standard-16", "p100")],
-    [("n1-standard-32", "p100"), ("n1-standard-8", "k80")],
+    {"16 vCPUs, not 32": ("n1-standard-32", "p100"), "retired nvidia-tesla-k80": ("n1-standard-8", "k80")},
 )
 add(
     "gpu-options-are-accepted",
@@ -161,7 +188,7 @@ add(
         imageType=image, guestAccelerators=[{"gpuDriverInstallationConfig": {"gpuDriverVersion": "LATEST"}}]
     ),
     ["COS_CONTAINERD"],
-    ["UBUNTU_CONTAINERD"],
+    {"only on its own image": "UBUNTU_CONTAINERD"},
 )
 add(
     "pools-suit-their-cluster",
@@ -170,11 +197,13 @@ add(
         cluster(enableMultiNetworking=on),
     ],
     [True],
-    [None],
+    {"more networks than one": None},
 )
 changes(
     "cluster-settings-go-together",
     lambda **change: cluster(initialNodeCount=1, **change),
-    {"enableMultiNetworking": True},
-    {"addonsConfig": {"gcsFuseCsiDriverConfig": {"enabled": True}}},
+    {
+        "Multi-networking needs": {"enableMultiNetworking": True},
+        "driver for buckets needs": {"addonsConfig": {"gcsFuseCsiDriverConfig": {"enabled": True}}},
+    },
 )

@@ -1,4 +1,4 @@
-from support.policies import Cases, Ref, declare, nest
+from support.policies import Cases, Each, Ref, declare, nest
 from support.rule_cases.parts import cluster, distributed, every_workload, job, limits, node_pool, pod, same
 
 cases = Cases()
@@ -11,7 +11,11 @@ of(
     "kubernetes.Role",
     "rules",
     [[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]],
-    [[{"apiGroups": [""], "resources": ["*"], "verbs": ["get"]}], [{"verbs": ["*"]}]],
+    {
+        "every verb or every resource": Each(
+            [{"apiGroups": [""], "resources": ["*"], "verbs": ["get"]}], [{"verbs": ["*"]}]
+        )
+    },
 )
 RBAC = "rbac.authorization.k8s.io"
 
@@ -29,12 +33,12 @@ of(
         may("bind", "clusterroles", RBAC, resourceNames=["view"]),
         may("bind", "roles", "a.io"),
     ],
-    [
-        may("bind", "clusterroles", RBAC),
-        may("escalate", "*", "*"),
-        may("impersonate", "users"),
-        may("approve", "signers", "certificates.k8s.io"),
-    ],
+    {
+        "bind on clusterroles": may("bind", "clusterroles", RBAC),
+        "escalate on roles": may("escalate", "*", "*"),
+        "impersonate on users": may("impersonate", "users"),
+        "approve on signers": may("approve", "signers", "certificates.k8s.io"),
+    },
 )
 OTHERS_WORK = "cluster-roles-stay-out-of-others-work"
 of(
@@ -42,55 +46,75 @@ of(
     "kubernetes.ClusterRole",
     "rules",
     [may("get", "pods/log"), may("get", "secrets", resourceNames=["hub"])],
-    [
-        may("list", "secrets"),
-        may("create", "pods/exec"),
-        may("get", "nodes/proxy"),
-        may("patch", "mutatingwebhookconfigurations", "admissionregistration.k8s.io"),
-    ],
+    {
+        "list on secrets": may("list", "secrets"),
+        "create on pods/exec": may("create", "pods/exec"),
+        "get on nodes/proxy": may("get", "nodes/proxy"),
+        "patch on mutating": may("patch", "mutatingwebhookconfigurations", "admissionregistration.k8s.io"),
+    },
 )
-of(OTHERS_WORK, "kubernetes.Role", "rules", [may("list", "secrets")], [])
+of(OTHERS_WORK, "kubernetes.Role", "rules", [may("list", "secrets")], {})
 of(
     "default-accounts-are-not-bound",
     "kubernetes.RoleBinding",
     "subjects",
     [[{"kind": "ServiceAccount", "name": "jobs"}], [{"kind": "Group", "name": "default"}]],
-    [[{"kind": "ServiceAccount", "name": "default"}]],
+    {"default service account": [{"kind": "ServiceAccount", "name": "default"}]},
 )
-of("cluster-admin-is-not-bound", "kubernetes.ClusterRoleBinding", "roleRef.name", ["view"], ["cluster-admin"])
-of("bindings-name-their-subjects", "kubernetes.RoleBinding", "subjects.name", ["vision"], ["system:authenticated"])
+of(
+    "cluster-admin-is-not-bound",
+    "kubernetes.ClusterRoleBinding",
+    "roleRef.name",
+    ["view"],
+    {"binds cluster-admin": "cluster-admin"},
+)
+of(
+    "bindings-name-their-subjects",
+    "kubernetes.RoleBinding",
+    "subjects.name",
+    ["vision"],
+    {"to system:authenticated": "system:authenticated"},
+)
 
 SIZED = limits(cpu="1", memory="1Gi")
 add(
     "containers-have-limits",
     same,
     every_workload(pod(SIZED)),
-    [*every_workload(pod()), job(pod(SIZED, initContainers=[{"name": "x"}]))],
+    {
+        "containers[0].resources.limits.memory": Each(*every_workload(pod())),
+        "initContainers[0].resources.requests.cpu": job(pod(SIZED, initContainers=[{"name": "x"}])),
+    },
 )
 add(
     "containers-have-limits",
     lambda key: job(pod({"resources": {key: {"cpu": 1, "memory": "1Gi"}}})),
     ["limits"],
-    ["requests"],
+    {"containers[0].resources.limits.memory": "requests"},
 )
 add(
     "gpu-requests-equal-their-limits",
     lambda pair: job(pod({"resources": {"requests": {GPU: pair[0]}, "limits": {GPU: pair[1]}}})),
     [("1", 1), (None, "2")],
-    [("1", "2"), (1, None), (None, "500m")],
+    {"differs from its limit": ("1", "2"), "without a limit": (1, None), "GPUs come whole": (None, "500m")},
 )
 add(
     "requests-stay-within-limits",
     lambda size: job(pod({"resources": {"requests": {"memory": size}, "limits": {"memory": "1Gi"}}})),
     ["1G"],
-    ["1025Mi"],
+    {"1025Mi, above its limit": "1025Mi"},
 )
-add("memory-is-given-in-bytes", lambda size: job(pod(limits(memory=size))), ["512Mi", 2**30], ["512m", "16GB", 512])
+add(
+    "memory-is-given-in-bytes",
+    lambda size: job(pod(limits(memory=size))),
+    ["512Mi", 2**30],
+    {"a thousandth": "512m", "16GB is not a quantity": "16GB", "is 512 bytes": 512},
+)
 add(
     "mounts-name-their-volumes",
     lambda name: job(pod({"volumeMounts": [{"name": name}]}, volumes=[{"name": "data"}])),
     ["data"],
-    ["date"],
+    {"date, which is no volume": "date"},
 )
 add(
     "gke-gpu-pods-find-the-driver",
@@ -98,7 +122,7 @@ add(
         pod(limits(1) | {"env": [{"name": "LD_LIBRARY_PATH", "value": path}]}, nodeSelector={SPOT: "true"})
     ),
     ["/usr/local/nvidia/lib64:/opt/lib"],
-    ["/opt/lib"],
+    {"hides the GPU driver": "/opt/lib"},
 )
 
 
@@ -112,7 +136,7 @@ add(
     "multi-gpu-containers-have-shared-memory",
     with_memory,
     [("/dev/shm", MEMORY), ("/dev/shm/", MEMORY | {"sizeLimit": "8Gi"})],
-    [("/shm", MEMORY), ("/dev/shm", {}), ("/dev/shm", MEMORY | {"sizeLimit": "64Mi"})],
+    {"Mount an emptyDir": Each(("/shm", MEMORY), ("/dev/shm", {}), ("/dev/shm", MEMORY | {"sizeLimit": "64Mi"}))},
 )
 
 IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -121,46 +145,63 @@ add(
     "job-specs-are-accepted",
     same,
     [job(), distributed()],
-    [
-        job(pod(restartPolicy=None)),
-        job(pod(restartPolicy="OnFailure"), podFailurePolicy={"rules": [IGNORE]}),
-        job(completionMode="Indexed", parallelism=2),
-        job(backoffLimitPerIndex=1),
-    ],
+    {
+        "restartPolicy is unset": job(pod(restartPolicy=None)),
+        "restartPolicy is OnFailure": job(pod(restartPolicy="OnFailure"), podFailurePolicy={"rules": [IGNORE]}),
+        "Set completions": job(completionMode="Indexed", parallelism=2),
+        "backoffLimitPerIndex needs": job(backoffLimitPerIndex=1),
+    },
 )
-add("parallel-jobs-are-indexed", same, [job(), distributed(), job(parallelism=5, completions=1)], [job(parallelism=5)])
+add(
+    "parallel-jobs-are-indexed",
+    same,
+    [job(), distributed(), job(parallelism=5, completions=1)],
+    {"5 pods can't tell": job(parallelism=5)},
+)
 REQUIRED = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.matchExpressions"
 ON_SPOT = pod(nodeSelector={SPOT: "true"})
 add(
     "spot-jobs-survive-preemption",
     lambda spec: job(spec, backoffLimit=0),
     [pod(), pod(**nest(REQUIRED, [{"key": SPOT, "operator": "NotIn", "values": ["true"]}]))],
-    [
-        ON_SPOT,
-        pod(tolerations=[{"key": SPOT, "operator": "Exists"}]),
-        pod(**nest(REQUIRED, [{"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["spot"]}])),
-    ],
+    {
+        "one is taken back": Each(
+            ON_SPOT,
+            pod(tolerations=[{"key": SPOT, "operator": "Exists"}]),
+            pod(**nest(REQUIRED, [{"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["spot"]}])),
+        )
+    },
 )
 add(
     "spot-jobs-survive-preemption",
     lambda rules: job(ON_SPOT, podFailurePolicy={"rules": rules}),
     [[IGNORE, FAIL]],
-    [[FAIL, IGNORE]],
+    {"one is taken back": [FAIL, IGNORE]},
 )
-add("preemption-uses-no-retries", lambda rules: job(ON_SPOT, podFailurePolicy={"rules": rules}), [[IGNORE]], [None])
+add(
+    "preemption-uses-no-retries",
+    lambda rules: job(ON_SPOT, podFailurePolicy={"rules": rules}),
+    [[IGNORE]],
+    {"after 7 preemptions": None},
+)
 add(
     "stopped-workers-do-not-report-success",
     lambda code: job(pod({"args": [f"trap 'save; exit {code}' TERM; train"]})),
     [143],
-    [0],
+    {"exits with 0": 0},
 )
 add(
     "deployments-do-not-wait-for-training",
     lambda notes: job(pod(limits(1)), metadata={"annotations": notes}),
     [{"pulumi.com/skipAwait": "true"}],
-    [None],
+    {"wait for the run": None},
 )
-add("finished-jobs-are-not-run-again", lambda seconds: job(ttlSecondsAfterFinished=seconds), [None], [0, 600])
+add(
+    "finished-jobs-are-not-run-again",
+    lambda seconds: job(ttlSecondsAfterFinished=seconds),
+    [None],
+    {"deletes itself": Each(0, 600)},
+)
 
 
 def peers(spec=None, name="peers"):
@@ -168,13 +209,13 @@ def peers(spec=None, name="peers"):
 
 
 HEADLESS = {"clusterIP": "None", "publishNotReadyAddresses": True}
-add("peers-can-find-each-other", peers, [HEADLESS], [HEADLESS | {key: None} for key in HEADLESS])
-add("subdomains-have-a-service", lambda name: peers(HEADLESS, name), ["peers"], ["others"])
+add("peers-can-find-each-other", peers, [HEADLESS], {f"Set its {key}": HEADLESS | {key: None} for key in HEADLESS})
+add("subdomains-have-a-service", lambda name: peers(HEADLESS, name), ["peers"], {"no Service peers": "others"})
 add(
     "distributed-jobs-start-whole",
     lambda labels: [distributed(name=name, metadata={"labels": labels}) for name in "ab"],
     [{"kueue.x-k8s.io/queue-name": "gpus"}],
-    [None],
+    {"can deadlock": None},
 )
 
 
@@ -187,15 +228,26 @@ def at_level(level, spec):
     return [declare("kubernetes.Namespace", metadata={"name": "ml", "labels": labels}), job(spec)]
 
 
-add("pods-fit-their-quota", lambda gpus: under_quota({f"requests.{GPU}": gpus}, distributed()), ["4"], ["3"])
-add("pods-fit-their-quota", lambda sizes: under_quota({"limits.memory": "8Gi"}, job(pod(sizes))), [SIZED], [None])
+add(
+    "pods-fit-their-quota",
+    lambda gpus: under_quota({f"requests.{GPU}": gpus}, distributed()),
+    ["4"],
+    {"than the 3 of quota": "3"},
+)
+add(
+    "pods-fit-their-quota",
+    lambda sizes: under_quota({"limits.memory": "8Gi"}, job(pod(sizes))),
+    [SIZED],
+    {"state its limits.memory": None},
+)
 LEVEL = "pods-meet-their-security-level"
 add(
     LEVEL,
     lambda level: at_level(level, pod(nest("securityContext.capabilities.add", ["IPC_LOCK"]))),
     ["privileged"],
-    ["baseline"],
+    {"capabilities.add[0]": "baseline"},
 )
+CONTEXT = "spec.template.spec.containers[0].securityContext"
 CONFINED = {
     "allowPrivilegeEscalation": False,
     "runAsNonRoot": True,
@@ -206,11 +258,11 @@ add(
     LEVEL,
     lambda context: at_level("restricted", pod({"securityContext": context})),
     [CONFINED],
-    [CONFINED | {key: None} for key in CONFINED],
+    {f"restricted level, which refuses the pod. Mend {CONTEXT}.{key}": CONFINED | {key: None} for key in CONFINED},
 )
 add(
     "pods-fit-a-node",
     lambda sizes: [cluster(), node_pool(cluster=Ref("cluster")), job(pod(sizes))],
     [limits(1, cpu="7", memory="24Gi")],
-    [limits(2), limits(cpu="8"), limits(memory="32Gi")],
+    {"2 GPUs": limits(2), "8 CPUs": limits(cpu="8"), "32768 MiB": limits(memory="32Gi")},
 )

@@ -1,4 +1,4 @@
-from support.policies import Cases, Ref, declare, nest
+from support.policies import Cases, Each, Ref, declare, nest
 from support.rule_cases.parts import GROUP, INSTANCE, TEMPLATE, VOLUME, document, encoded, fleet, mixed, pool, template
 
 cases = Cases()
@@ -21,71 +21,115 @@ def script(text, **more):
 
 
 OFFERED = "volume-performance-is-offered"
-of(OFFERED, VOLUME, "iops", [16000, None], [60000], type="gp3", size=100)
-of(OFFERED, VOLUME, "iops", [None], [3000], size=100)
-of(OFFERED, INSTANCE, "rootBlockDevice", [{"iops": 4000}], [{"volumeType": "io2", "volumeSize": 4, "iops": 5000}])
-of(OFFERED, TEMPLATE, "blockDeviceMappings.ebs", [{"volumeType": "gp3"}], [{"volumeType": "gp3", "throughput": 1000}])
+of(OFFERED, VOLUME, "iops", [16000, None], {"60,000 IOPS are too many": 60000}, type="gp3", size=100)
+of(OFFERED, VOLUME, "iops", [None], {"can't be set on gp2": 3000}, size=100)
+of(
+    OFFERED,
+    INSTANCE,
+    "rootBlockDevice",
+    [{"iops": 4000}],
+    {"too many for 4 GiB of io2": {"volumeType": "io2", "volumeSize": 4, "iops": 5000}},
+)
+of(
+    OFFERED,
+    TEMPLATE,
+    "blockDeviceMappings.ebs",
+    [{"volumeType": "gp3"}],
+    {"1,000 MiB/s is too much": {"volumeType": "gp3", "throughput": 1000}},
+)
 ZONE = "volumes-attach-within-their-zone"
-add(ZONE, attached, [{"availabilityZone": A}, {"subnetId": Ref(A)}], [{"availabilityZone": B}, {"subnetId": Ref(B)}])
-add(ZONE, lambda zone: attached({"subnetId": Ref(B)}, zone), [Ref("instance"), Ref(B)], [])
+add(
+    ZONE,
+    attached,
+    [{"availabilityZone": A}, {"subnetId": Ref(A)}],
+    {'host "instance" in us-west-2b': Each({"availabilityZone": B}, {"subnetId": Ref(B)})},
+)
+add(ZONE, lambda zone: attached({"subnetId": Ref(B)}, zone), [Ref("instance"), Ref(B)], {})
 add(
     "volumes-attach-to-one-host",
     lambda many: [declare(VOLUME, multiAttachEnabled=many), link(), link("second")],
     [True],
-    [None],
+    {"attached 2 times": None},
 )
 add(
     "attachments-use-distinct-devices",
     lambda device: [declare(INSTANCE), link(deviceName="/dev/sdf"), link("second", deviceName=device)],
     ["/dev/sdg"],
-    ["/dev/sdf"],
+    {"attach as /dev/sdf": "/dev/sdf"},
 )
-add("attachments-are-deleted-first", lambda first: link().having(delete_before_replace=first), [True], [False])
-of("volumes-leave-a-snapshot", VOLUME, "finalSnapshot", [True], [None])
-add("volumes-leave-a-snapshot", lambda protect: declare(VOLUME).having(protect=protect), [True], [False])
+add(
+    "attachments-are-deleted-first",
+    lambda first: link().having(delete_before_replace=first),
+    [True],
+    {"deleteBeforeReplace": False},
+)
+of("volumes-leave-a-snapshot", VOLUME, "finalSnapshot", [True], {"loses its data": None})
+add(
+    "volumes-leave-a-snapshot",
+    lambda protect: declare(VOLUME).having(protect=protect),
+    [True],
+    {"loses its data": False},
+)
 
 CAREFUL = 'blkid -p "$disk"\nif [ $? = 2 ]; then mkfs.xfs "$disk"; fi'
-add("boot-scripts-look-before-formatting", script, [CAREFUL, "# mkfs it"], ["# blkid\nmkfs -t xfs /dev/sdh"])
+add(
+    "boot-scripts-look-before-formatting",
+    script,
+    [CAREFUL, "# mkfs it"],
+    {"without looking": "# blkid\nmkfs -t xfs /dev/sdh"},
+)
 add(
     "boot-scripts-tell-empty-from-unreadable",
     script,
     [CAREFUL],
-    ["blkid $d || mkfs.xfs $d", "if ! blkid $d; then\n mkfs $d\nfi"],
+    {"whenever blkid fails": Each("blkid $d || mkfs.xfs $d", "if ! blkid $d; then\n mkfs $d\nfi")},
 )
-add("boot-scripts-find-disks-by-id", script, [CAREFUL], ["mount /dev/xvdh /data"])
-add("user-data-fits", lambda size: script("#" * size), [16384], [16385])
-of("template-user-data-is-base64", TEMPLATE, "userData", [encoded("#!/bin/sh")], ["#!/bin/sh"])
+add("boot-scripts-find-disks-by-id", script, [CAREFUL], {"uses /dev/xvdh": "mount /dev/xvdh /data"})
+add("user-data-fits", lambda size: script("#" * size), [16384], {"16,385 bytes": 16385})
+of("template-user-data-is-base64", TEMPLATE, "userData", [encoded("#!/bin/sh")], {"isn't in base64": "#!/bin/sh"})
 AGENT = '"nvidia_gpu" AutoScalingGroupName'
-add("gpu-metrics-are-aggregated", script, [f"{AGENT} aggregation_dimensions"], [AGENT])
+add("gpu-metrics-are-aggregated", script, [f"{AGENT} aggregation_dimensions"], {"doesn't sum": AGENT})
 add(
     "containers-reach-their-credentials",
     lambda hops: script("docker run train", metadataOptions={"httpPutResponseHopLimit": hops}),
     [2],
-    [1],
+    {"can't use the host's role": 1},
 )
 
 ARCHITECTURE = "hosts-share-one-architecture"
-add(ARCHITECTURE, lambda name: pool(instanceTypes=["g5", name]), ["g6.xlarge", "optimal"], ["g5g", "c7g.large"])
+add(
+    ARCHITECTURE,
+    lambda name: pool(instanceTypes=["g5", name]),
+    ["g6.xlarge", "optimal"],
+    {"g5g is Arm": "g5g", "c7g.large is Arm": "c7g.large"},
+)
 OWN_IMAGE = {"instanceType": "g5g.xlarge", "launchTemplateSpecification": {"launchTemplateId": "lt-arm"}}
 add(
     ARCHITECTURE,
     lambda other: [template(), fleet(**mixed("g5.xlarge", other))],
     ["g6.xlarge", OWN_IMAGE],
-    ["g5g.xlarge"],
+    {"g5g.xlarge is Arm": "g5g.xlarge"},
 )
 add(
     "instance-types-are-offered",
     lambda region: pool(instanceTypes=["p4d.24xlarge"]).having(provider={"region": region}),
     ["us-west-2", "xx-nowhere-1"],
-    ["af-south-1"],
+    {"not offered in af-south-1": "af-south-1"},
 )
-of("instance-types-are-in-their-zones", INSTANCE, "availabilityZone", [A], ["us-west-2z"], instanceType="g5.xlarge")
+of(
+    "instance-types-are-in-their-zones",
+    INSTANCE,
+    "availabilityZone",
+    [A],
+    {"offered in us-west-2z": "us-west-2z"},
+    instanceType="g5.xlarge",
+)
 of(
     "machine-images-do-not-move",
     TEMPLATE,
     "imageId",
     ["ami-1", "resolve:ssm:/images/gpu:7"],
-    ["resolve:ssm:/images/gpu"],
+    {"parameter's newest value": "resolve:ssm:/images/gpu"},
 )
 
 
@@ -99,13 +143,13 @@ def efa_group(inline, *others):
 
 
 HAS_EFA = "efa-is-offered-by-the-type"
-add(HAS_EFA, lambda cards: efa(cards, instanceType="p4d.24xlarge"), [1, 4], [5])
-add(HAS_EFA, lambda name: [efa(), fleet(**mixed(name))], ["g5.12xlarge"], ["g5.xlarge"])
+add(HAS_EFA, lambda cards: efa(cards, instanceType="p4d.24xlarge"), [1, 4], {"interfaces, not 5": 5})
+add(HAS_EFA, lambda name: [efa(), fleet(**mixed(name))], ["g5.12xlarge"], {"g5.xlarge has no EFA": "g5.xlarge"})
 add(
     HAS_EFA,
     lambda name: [efa(), pool(instanceTypes=[name], launchTemplate={"launchTemplateId": Ref("template")})],
     ["p4d"],
-    ["g5"],
+    {"g5.2xlarge has no EFA": "g5"},
 )
 add(
     HAS_EFA,
@@ -114,7 +158,7 @@ add(
         declare(INSTANCE, instanceType=name, primaryNetworkInterface={"networkInterfaceId": Ref("card")}),
     ],
     ["g5.12xlarge"],
-    ["g5.xlarge"],
+    {"g5.xlarge has no EFA": "g5.xlarge"},
 )
 ITSELF = [{"protocol": "-1", "self": True}]
 OUTWARD = [{"protocol": "-1", "cidrBlocks": ["0.0.0.0/0"]}]
@@ -122,7 +166,10 @@ add(
     "efa-groups-are-open-to-themselves",
     efa_group,
     [{"ingress": ITSELF, "egress": ITSELF}],
-    [{"ingress": ITSELF, "egress": OUTWARD}, {"ingress": [{"protocol": "tcp", "self": True}], "egress": ITSELF}],
+    {
+        "an egress rule": {"ingress": ITSELF, "egress": OUTWARD},
+        "an ingress rule": {"ingress": [{"protocol": "tcp", "self": True}], "egress": ITSELF},
+    },
 )
 add(
     "efa-groups-are-open-to-themselves",
@@ -137,7 +184,7 @@ add(
         ),
     ),
     [Ref("group")],
-    ["sg-other"],
+    {"an egress rule": "sg-other"},
 )
 add(
     "efa-groups-are-open-to-themselves",
@@ -147,9 +194,14 @@ add(
         pool(launchTemplate={"launchTemplateId": Ref("template")}, securityGroupIds=[Ref("group")]),
     ],
     [ITSELF],
-    [None],
+    {"an egress rule": None},
 )
-add("efa-hosts-share-a-zone", lambda subnets: [efa(), fleet(vpcZoneIdentifiers=subnets)], [["a"]], [["a", "b"]])
+add(
+    "efa-hosts-share-a-zone",
+    lambda subnets: [efa(), fleet(vpcZoneIdentifiers=subnets)],
+    [["a"]],
+    {"over 2 places": ["a", "b"]},
+)
 add(
     "efa-hosts-are-placed-together",
     lambda strategy: [
@@ -158,7 +210,7 @@ add(
         fleet(placementGroup=strategy and Ref("near")),
     ],
     ["cluster"],
-    ["spread", None],
+    {"keeps the hosts apart": "spread", "no placement group": None},
 )
 
 
@@ -179,28 +231,38 @@ def disk_key(principal):
     return [key, template(**nest("blockDeviceMappings.ebs.kmsKeyId", Ref("key"))), fleet()]
 
 
-add("fleet-sizes-are-in-order", lambda least: fleet(minSize=least), [2], [3])
-add("fleets-leave-their-size-to-the-scaler", lambda size: fleet(desiredCapacity=size), [None], [0, 1])
+add("fleet-sizes-are-in-order", lambda least: fleet(minSize=least), [2], {"3 to 2 hosts": 3})
+add(
+    "fleets-leave-their-size-to-the-scaler",
+    lambda size: fleet(desiredCapacity=size),
+    [None],
+    {"resets the fleet": Each(0, 1)},
+)
 add(
     "gpu-fleets-do-not-rebalance",
     lambda suspended: gpu_fleet(vpcZoneIdentifiers=["a", "b"], suspendedProcesses=suspended),
     [["AZRebalance"]],
-    [None],
+    {"Add AZRebalance": None},
 )
 add(
     "busy-gpu-hosts-are-not-scaled-in",
     lambda action: gpu_fleet(scaling(), declare("aws.iam.RolePolicy", policy=document(Action=action))),
     ["autoscaling:SetInstanceProtection"],
-    ["s3:GetObject"],
+    {"can be scaled in": "s3:GetObject"},
 )
 ON_CPU = nest(
     "targetTrackingConfiguration.predefinedMetricSpecification.predefinedMetricType", "ASGAverageCPUUtilization"
 )
-add("empty-fleets-can-wake", lambda least: gpu_fleet(scaling(**ON_CPU), minSize=least), [1], [0])
-add("empty-fleets-can-wake", lambda namespace: gpu_fleet(scaling(), alarm(namespace)), ["AWS/SQS"], ["CWAgent"])
+add("empty-fleets-can-wake", lambda least: gpu_fleet(scaling(**ON_CPU), minSize=least), [1], {"own hosts' metrics": 0})
+add(
+    "empty-fleets-can-wake",
+    lambda namespace: gpu_fleet(scaling(), alarm(namespace)),
+    ["AWS/SQS"],
+    {"own hosts' metrics": "CWAgent"},
+)
 add(
     "fleets-may-use-their-disk-key",
     disk_key,
     ["arn:aws:iam::1:role/x/AWSServiceRoleForAutoScaling"],
-    ["arn:aws:iam::1:root"],
+    {"may not use key": "arn:aws:iam::1:root"},
 )
