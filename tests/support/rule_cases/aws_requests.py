@@ -164,13 +164,13 @@ add(
 
 changes(
     "tasks-name-their-containers",
-    lambda other="side", **change: task_of({"name": other, "essential": False}, **change),
+    lambda other=None, **change: task_of(other or {"name": "side", "essential": False}, **change),
     {
-        "no name, or another's": {"other": "main"},
+        "no name, or another's": {"other": {"name": "main"}},
         "No container is essential": {"essential": False},
         "waits for x,": waits("x", "START"),
         "no health check": waits("side", "HEALTHY"),
-        "essential container to end": waits("main", "SUCCESS"),
+        "essential container to end": waits("side", "SUCCESS") | {"other": {"name": "side"}},
     },
     right=[waits("side", "SUCCESS")],
 )

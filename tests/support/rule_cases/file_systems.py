@@ -76,7 +76,7 @@ changes(
         "makes no backups": {"automaticBackupRetentionDays": 7, "links": [link()]},
         "Only PERSISTENT_2 takes": {"deploymentType": "PERSISTENT_1", "metadataConfiguration": {"mode": "AUTOMATIC"}},
         "with EFA needs": {"efaEnabled": True},
-        "Set driveCacheType": {"storageType": "HDD"},
+        "Set driveCacheType": {"deploymentType": "PERSISTENT_1", "storageType": "HDD"},
         "overlapping paths": {"links": [link(), link("inner", "/data/more")]},
     },
     right=[{"links": [link(), link("other", "/data2")]}, {"automaticBackupRetentionDays": 7}],
