@@ -14,10 +14,18 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 from gpuyard.settings.external_ids import Kind, Thing
-from yard_sandbox.aws import (
+from yard_sandbox.aws import (  # noqa: F401 (they patch moto)
     NEWER_IMAGES_PATH,
     OUTSIDE_PATH,
+    autoscaling,
+    batch,
+    ec2,
+    ecs,
+    efs,
+    fsx,
     images,
+    s3,
+    sqs,
     stand_ins,
 )
 from yard_sandbox.variables import KEY_PREFIX
