@@ -1,4 +1,4 @@
-"""Writes the training pack's aws_facts.json, from botocore's models of the APIs and moto's copy of AWS's policies."""
+"""Writes the training pack's aws/facts.json, from botocore's models of the APIs and moto's copy of AWS's policies."""
 
 import json
 import re
@@ -11,7 +11,7 @@ import botocore.session
 
 from gpuyard.policy.host.sdks import Block, blocks_of
 
-FACTS = Path(__file__).resolve().parents[2] / "policies/training/gpuyard_training_rules/aws_facts.json"
+FACTS = Path(__file__).resolve().parents[2] / "policies/training/gpuyard_training_rules/aws/facts.json"
 # Each kind's service, and the shapes in which the provider sends its inputs.
 REQUESTS = {
     "aws.autoscaling.Group": ("autoscaling", "CreateAutoScalingGroupType"),
@@ -35,7 +35,7 @@ DOCUMENTS = {
     "ecsProperties": ("batch", "EcsProperties"),
     "containerDefinitions": ("ecs", "ContainerDefinitions"),
 }
-# The catalogue judges the choice of types, and the model's least throughput contradicts its own description.
+# The catalogue validates the choice of types, and the model's least throughput contradicts its own description.
 LEFT_OUT = ("instanceType", "instanceRequirements", "managedInstancesProvider", "throughputCapacity")
 POLICIES = re.compile(
     r"(Amazon|AWS)(EC2|ECS|EKS|Batch|SSM|S3|FSx|ElasticFileSystem|EBS|EFS|DataLifecycle|Backup|XRay)|"

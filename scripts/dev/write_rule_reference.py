@@ -17,7 +17,7 @@ This page lists every rule of the policy packs, which check each resource before
 rule, look it up here to see why it exists. [Policies](policies.md) explains how to run the packs, configure a rule, and
 exempt a resource from one. The page is generated from the rules themselves, so don't edit it.
 
-The column *Judges* says which resources a rule checks. The column *Level* says what happens if one breaks the rule:
+The column *Checks* says which resources a rule checks. The column *Level* says what happens if one breaks the rule:
 
 - **mandatory:** the preview fails, and the stack isn't deployed.
 - **advisory:** you get a warning, and the deploy goes on.
@@ -45,9 +45,9 @@ def _count(pack: Pack) -> list[str]:
 
 def _pack(pack: Pack) -> Iterator[str]:
     yield f"## {pack.name}\n\n{pack.summary}\n"
-    for topic in sorted(pack.topics, key=lambda topic: topic.summary.lower()):
+    for topic in pack.topics:
         yield f"### {topic.summary}\n"
-        yield from _table(["Rule", "Level", "Judges", "Why"], [_row(rule) for rule in topic.rules])
+        yield from _table(["Rule", "Level", "Checks", "Why"], [_row(rule) for rule in topic.rules])
     options = [
         [f"`{rule.name}`", f"`{option_key(name)}`", option.meaning]
         for rule in pack.rules
@@ -59,12 +59,8 @@ def _pack(pack: Pack) -> Iterator[str]:
 
 
 def _row(rule: Rule) -> list[str]:
-    return [
-        f"`{rule.name}`",
-        f"{rule.level}{' here' * rule.house_rule}{', *stack*' * rule.whole_stack}",
-        rule.subjects.label,
-        rule.reason,
-    ]
+    level = f"{rule.level} here" if rule.house_rule else str(rule.level)
+    return [f"`{rule.name}`", f"{level}, *stack*" if rule.whole_stack else level, rule.subjects.label, rule.reason]
 
 
 def _table(columns: list[str], rows: list[list[str]]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What one resource can cost at most, at on-demand list prices. An unknown price is reported, never taken for zero."""
+"""Works out the most that one resource can cost, at on-demand list prices. An unknown price is reported."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Ingress and public addresses"""
+"""Ingress and flow logs, on AWS and Google"""
 
 import ipaddress
 from collections.abc import Iterator
@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Option, Subjects, parts, resources, rule
+from gpuyard.policy.rules import Option, Subjects, resources, rule
 from gpuyard.policy.views import firewalls
-from gpuyard.policy.views.containers import ECS_CONTAINERS, Container
 from gpuyard.policy.views.firewalls import LAST_PORT
 
 WEB_PORTS = (80, 443)
@@ -16,6 +15,16 @@ WEB_PORTS = (80, 443)
 WIDEST_OWNED = {4: 8, 6: 16}
 PRIVATE_IPV6 = ipaddress.IPv6Network("fc00::/7")
 GOOGLE_FIREWALL = "gcp.compute.Firewall"
+
+
+@rule(resources("aws.ec2.Vpc", "gcp.compute.Subnetwork"), advisory=True, whole_stack=True)
+def networks_keep_flow_logs(network: Resource) -> Iterator[str]:
+    """Flow logs are the only record of where data went."""
+    if network.kind == "aws.ec2.Vpc":
+        if not network.referrers("aws.ec2.FlowLog", "vpcId"):
+            yield "The VPC has no flow log. Add an aws.ec2.FlowLog for it."
+    elif network["purpose"].text("PRIVATE") == "PRIVATE" and not network["logConfig"].given:
+        yield "The subnetwork has no flow logs. Give it a logConfig."
 
 
 @dataclass(frozen=True)
@@ -71,17 +80,6 @@ OPENINGS = Subjects(
     (*firewalls.GROUPS, firewalls.OLD_RULE, firewalls.RULES["ingress"], GOOGLE_FIREWALL),
     _openings,
 )
-PUBLIC_ADDRESS_SWITCHES = parts(
-    "hosts, launch templates, subnets and ECS services",
-    {
-        "aws.ec2.Instance": ["associatePublicIpAddress"],
-        "aws.ec2.SpotInstanceRequest": ["associatePublicIpAddress"],
-        "aws.ec2.LaunchConfiguration": ["associatePublicIpAddress"],
-        "aws.ec2.LaunchTemplate": ["networkInterfaces.associatePublicIpAddress"],
-        "aws.ec2.Subnet": ["mapPublicIpOnLaunch"],
-        "aws.ecs.Service": ["networkConfiguration.assignPublicIp"],
-    },
-)
 
 
 @rule(
@@ -101,69 +99,3 @@ def plain_http_is_not_public(opening: Opening) -> Iterator[str]:
     """Anything served on port 80 crosses the internet in the clear."""
     if (opening.first, opening.last) == (80, 80):
         yield f"{opening}. Serve on port 443, or name your own address ranges."
-
-
-@rule(resources("aws.ec2.DefaultSecurityGroup"), advisory=True)
-def default_security_groups_are_closed(group: Resource) -> Iterator[str]:
-    """Whatever is launched without a group lands in the default one."""
-    if group["ingress"].items() or group["egress"].items():
-        yield "The default security group lets traffic through. Remove its rules, and give each host its own group."
-
-
-@rule(resources(*firewalls.GROUPS), advisory=True, whole_stack=True)
-def group_rules_are_declared_one_way(group: Resource) -> Iterator[str]:
-    """A security group that lists its rules drops the others at its next update, which cuts workers apart."""
-    for direction in ("ingress", "egress"):
-        if group[direction].given:
-            added = [each.resource for each in firewalls.permissions_of(group, direction) if each.resource is not group]
-            if added:
-                yield f"{direction} and the rule {added[0].name} undo each other. Declare all rules in one of them."
-
-
-@rule(resources("aws.ec2.DefaultVpc", "aws.ec2.DefaultSubnet"), advisory=True)
-def default_vpcs_are_not_used(_: Resource) -> Iterator[str]:
-    """Every subnet of a default VPC is public, and whatever names no network lands in it."""
-    yield "This creates or adopts the default VPC's network. Declare a VPC with private subnets."
-
-
-@rule(PUBLIC_ADDRESS_SWITCHES, advisory=True)
-def hosts_have_no_public_address(switch: Value) -> Iterator[str]:
-    """With a public address, one wrong ingress rule is all that stands between a host and the internet."""
-    if switch.flag():
-        yield f"{switch.path} hands out public addresses. Turn it off, and go out through NAT or VPC endpoints."
-
-
-@rule(ECS_CONTAINERS, advisory=True)
-def fargate_jobs_have_no_public_address(container: Container) -> Iterator[str]:
-    """A job needs to reach out, never to be reached."""
-    switch = container.task["networkConfiguration"]["assignPublicIp"]
-    if switch.word() == "enabled":
-        yield f"{switch.path} gives the job a public address. Disable it, and go out through NAT or VPC endpoints."
-
-
-@rule(resources("gcp.compute.Network"), advisory=True)
-def networks_name_their_subnetworks(network: Resource) -> Iterator[str]:
-    """An automatic network has a subnetwork in every region, none of them with flow logs."""
-    if network["autoCreateSubnetworks"].flag(True):
-        yield "The network makes a subnetwork in every region. Set autoCreateSubnetworks to false."
-
-
-@rule(resources("gcp.compute.Subnetwork"), advisory=True)
-def subnetworks_reach_google_privately(subnetwork: Resource) -> Iterator[str]:
-    """Without Private Google Access, nodes need a public address or NAT to read a bucket."""
-    if subnetwork["purpose"].text("PRIVATE") == "PRIVATE" and not subnetwork["privateIpGoogleAccess"].flag():
-        yield "Private Google Access is off. Set privateIpGoogleAccess to true."
-
-
-@rule(resources("kubernetes.Service"), advisory=True)
-def services_are_not_public(service: Resource) -> Iterator[str]:
-    """A LoadBalancer Service faces the internet unless it says otherwise, and dashboards seldom ask for a password."""
-    spec = service["spec"]
-    if spec["type"].text() != "LoadBalancer":
-        return
-    annotations = service["metadata"]["annotations"].entries()
-    if any(key.endswith("-internal") or value.word() == "internal" for key, value in annotations.items()):
-        return
-    sources = spec["loadBalancerSourceRanges"].items()
-    if not sources or any(map(is_the_internet, sources)):
-        yield "The Service is open to the internet. Make it internal, or set spec.loadBalancerSourceRanges."

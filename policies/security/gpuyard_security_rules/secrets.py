@@ -1,4 +1,4 @@
-"""Secrets in plain settings"""
+"""Secrets in plain settings, on any platform"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Tags"""
+"""Tags and labels"""
 
 from collections.abc import Iterator, Sequence
 

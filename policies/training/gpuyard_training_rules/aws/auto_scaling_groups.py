@@ -1,0 +1,159 @@
+"""Auto Scaling groups"""
+
+from collections.abc import Iterator
+
+from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.rules import resources, rule
+from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEETS, OVERRIDES, Hosts, host_groups
+from gpuyard.policy.views.iam import statements_in
+from gpuyard.policy.views.networks import template_of
+from gpuyard.policy.views.references import set_among
+
+POLICY, SCHEDULE = "aws.autoscaling.Policy", "aws.autoscaling.Schedule"
+HOST_METRICS = ("AWS/EC2", "CWAgent")
+SERVICE_ROLE = "AWSServiceRoleForAutoScaling"
+SHORTEST_LIFETIME = 24 * 3600
+
+
+def _attached(fleet: Hosts, kind: str) -> list[Resource]:
+    return fleet.resource.referrers(kind, "autoscalingGroupName")
+
+
+@rule(FLEETS)
+def fleet_sizes_are_in_order(fleet: Hosts) -> Iterator[str]:
+    """Auto Scaling refuses a group whose sizes contradict each other."""
+    least, most = fleet.spec["minSize"].whole(), fleet.spec["maxSize"].whole()
+    if not least <= fleet.spec["desiredCapacity"].whole(least) <= most:
+        yield f"The group may have {least} to {most} hosts. Keep minSize <= desiredCapacity <= maxSize."
+
+
+@rule(FLEETS, advisory=True)
+def fleets_leave_their_size_to_the_scaler(fleet: Hosts) -> Iterator[str]:
+    """A declared size is restored by a deployment, which ends the hosts that were added since."""
+    declared = fleet.spec["desiredCapacity"].given and not fleet.resource.ignores("desiredCapacity")
+    if declared and fleet.spec["minSize"].whole() != fleet.spec["maxSize"].whole():
+        yield "A deployment resets the fleet to desiredCapacity. Leave it out."
+
+
+@rule(FLEETS, advisory=True, whole_stack=True)
+def gpu_fleets_do_not_rebalance(fleet: Hosts) -> Iterator[str]:
+    """To even out its zones, Auto Scaling ends hosts in mid-training."""
+    rebalances = "AZRebalance" not in fleet.spec["suspendedProcesses"].texts()
+    if rebalances and fleet.has_gpus and len(fleet.places.items()) > 1:
+        yield "The fleet spans zones and rebalances between them. Add AZRebalance to suspendedProcesses."
+
+
+@rule(FLEETS, advisory=True, whole_stack=True)
+def busy_gpu_hosts_are_not_scaled_in(fleet: Hosts) -> Iterator[str]:
+    """Scaling in picks a host by its age and zone, not by whether it is training."""
+    protected = fleet.spec["protectFromScaleIn"].flag() or fleet.spec["initialLifecycleHooks"].given
+    if protected or _attached(fleet, "aws.autoscaling.LifecycleHook"):
+        return
+    if _attached(fleet, POLICY) and fleet.has_gpus and not _hosts_may_protect_themselves(fleet.resource.stack):
+        yield "A busy host can be scaled in. Let hosts call autoscaling:SetInstanceProtection while they work."
+
+
+@remembered
+def _hosts_may_protect_themselves(stack: StackView) -> bool:
+    policies = stack.of("aws.iam.RolePolicy", "aws.iam.Policy", "aws.iam.Role")
+    return any(
+        statement.allows and statement.covered(["autoscaling:SetInstanceProtection"])
+        for policy in policies
+        for statement in statements_in(policy, "inlinePolicies.policy" if policy.kind == "aws.iam.Role" else "policy")
+    )
+
+
+@rule(FLEETS, whole_stack=True)
+def empty_fleets_can_wake(fleet: Hosts) -> Iterator[str]:
+    """A fleet without hosts has no CPU or GPU metric, so a policy on one never fires."""
+    if fleet.spec["minSize"].whole() or fleet.spec["desiredCapacity"].whole() or _attached(fleet, SCHEDULE):
+        return
+    if (policies := _attached(fleet, POLICY)) and all(map(_watches_only_hosts, policies)):
+        yield "The fleet starts empty and scales on its own hosts' metrics. Scale on a queue or a schedule."
+
+
+def _watches_only_hosts(policy: Resource) -> bool:
+    tracking = policy["targetTrackingConfiguration"]
+    if tracking["predefinedMetricSpecification"]["predefinedMetricType"].text().startswith("ASGAverage"):
+        return True
+    custom = tracking["customizedMetricSpecification"]
+    metrics = [custom, *custom.walk("metrics.metricStat.metric")]
+    for alarm in policy.referrers("aws.cloudwatch.MetricAlarm", "alarmActions"):
+        metrics += [alarm.inputs, *alarm.inputs.walk("metricQueries.metric")]
+    namespaces = [namespace for metric in metrics if (namespace := metric["namespace"].text())]
+    return bool(namespaces) and all(namespace in HOST_METRICS for namespace in namespaces)
+
+
+@rule(FLEETS, whole_stack=True)
+def fleets_may_use_their_disk_key(fleet: Hosts) -> Iterator[str]:
+    """Hosts end as they launch unless Auto Scaling's service role may use the key of their disks."""
+    if (template := fleet.template) is None:
+        return
+    for disk in template.inputs.walk("blockDeviceMappings.ebs"):
+        for key in template.targets(disk["kmsKeyId"], "aws.kms.Key"):
+            if not _admits_auto_scaling(key):
+                yield f'Auto Scaling may not use key "{key.name}". Allow {SERVICE_ROLE} in the key\'s policy.'
+
+
+@rule(host_groups("Batch pools and EKS node groups", BATCH_POOL, EKS_GROUP), whole_stack=True)
+def managed_groups_may_use_their_disk_key(hosts: Hosts) -> Iterator[str]:
+    """Batch and EKS launch their hosts through Auto Scaling too."""
+    by_spot_fleet = (
+        hosts.spec["type"].word() == "spot" and hosts.spec["allocationStrategy"].word("best_fit") == "best_fit"
+    )
+    if not by_spot_fleet and template_of(hosts.resource):
+        yield from fleets_may_use_their_disk_key.judge(hosts)
+
+
+@remembered
+def _admits_auto_scaling(key: Resource) -> bool:
+    if any(SERVICE_ROLE in grant["granteePrincipal"].text() for grant in key.referrers("aws.kms.Grant", "keyId")):
+        return True
+    for holder in (key, *key.referrers("aws.kms.KeyPolicy", "keyId")):
+        holder["policy"].known()
+        for statement in statements_in(holder, "policy"):
+            callers = statement.limits.get("aws:principalarn") or statement.principals()
+            admitted = any(SERVICE_ROLE in caller or caller == "*" for caller in callers)
+            if statement.allows and admitted and statement.covered(["kms:CreateGrant"]):
+                return True
+    return False
+
+
+@rule(FLEETS)
+def fleet_settings_are_accepted(fleet: Hosts) -> Iterator[str]:
+    """Auto Scaling refuses a group that doesn't say what to launch and where, or says it twice."""
+    spec = fleet.spec
+    if len(set_among(spec, "launchTemplate", "launchConfiguration", "mixedInstancesPolicy")) != 1:
+        yield "A group takes one of launchTemplate, launchConfiguration and mixedInstancesPolicy. Set just one."
+    if len(set_among(spec, "vpcZoneIdentifiers", "availabilityZones")) != 1:
+        yield "A group takes one of vpcZoneIdentifiers and availabilityZones. Set just the first."
+    if 0 < spec["maxInstanceLifetime"].whole() < SHORTEST_LIFETIME:
+        yield f"maxInstanceLifetime is {spec['maxInstanceLifetime']}. Give {SHORTEST_LIFETIME} seconds or more."
+    overrides = spec.walk(OVERRIDES)
+    if len({each["weightedCapacity"].given for each in overrides}) > 1:
+        yield "Only some types have a weightedCapacity. Give all of them one, or none."
+    types = [each["instanceType"].text() for each in overrides if each["instanceType"].given]
+    if len(set(types)) < len(types):
+        yield "A type is listed twice in the overrides. Remove one."
+    shares = spec["mixedInstancesPolicy"]["instancesDistribution"]
+    if shares["spotInstancePools"].whole() and shares["spotAllocationStrategy"].word("lowest-price") != "lowest-price":
+        yield "spotInstancePools goes only with the strategy lowest-price. Remove it."
+    if spec["warmPool"].given and shares["onDemandPercentageAboveBaseCapacity"].whole(100) < 100:
+        yield "A group with spot hosts can't have a warm pool. Remove one of them."
+
+
+@rule(resources("aws.autoscaling.Policy", "aws.autoscaling.Schedule"))
+def scaling_settings_are_accepted(scaling: Resource) -> Iterator[str]:
+    """Each type of scaling policy takes its own settings, and a schedule takes a cron line of five fields."""
+    if scaling.kind == "aws.autoscaling.Schedule":
+        if scaling["recurrence"].given and len(scaling["recurrence"].text().split()) != 5:
+            yield f"recurrence is {scaling['recurrence']}. Write five fields, such as 0 8 * * 1-5."
+        return
+    own = {"stepscaling": "stepAdjustments", "targettrackingscaling": "targetTrackingConfiguration"}
+    kind = scaling["policyType"].word("simplescaling")
+    for other, key in own.items():
+        if (kind == other) != scaling[key].given:
+            yield f"{key} and the policyType that takes it go together. Set both or neither."
+    if kind != "simplescaling" and (extra := set_among(scaling.inputs, "cooldown", "scalingAdjustment")):
+        yield f"Only simple scaling takes {', '.join(extra)}. Remove it."

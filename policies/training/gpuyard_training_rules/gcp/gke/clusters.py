@@ -1,0 +1,167 @@
+"""GKE clusters"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+
+from gpuyard.limits import gke
+from gpuyard.policy.resources import NOTHING, Resource
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
+from gpuyard.policy.rules import resources, rule
+from gpuyard.policy.views.networks import network_in
+from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, ZONE, NodePool, pools_in, pools_of
+from gpuyard.policy.views.references import one_of, set_among, text_if_known
+
+CLUSTERS = resources(CLUSTER)
+SUBNETWORK = "gcp.compute.Subnetwork"
+DEFAULT_POD_RANGE = "/14"
+
+
+def _subnetwork(cluster: Resource | None) -> Resource | None:
+    return next(iter(cluster.targets(cluster["subnetwork"], SUBNETWORK)), None) if cluster else None
+
+
+def _pod_range(pool: NodePool, cluster: Resource | None) -> Value:
+    """Nothing, if the range is declared in another stack."""
+    own, policy = pool.spec["networkConfig"], cluster["ipAllocationPolicy"] if cluster else NOTHING
+    if own["podIpv4CidrBlock"].given:
+        return own["podIpv4CidrBlock"]
+    name = own["podRange"] if own["podRange"].given else policy["clusterSecondaryRangeName"]
+    if name.given:
+        ranges = subnetwork["secondaryIpRanges"].items() if (subnetwork := _subnetwork(cluster)) else []
+        return next((each["ipCidrRange"] for each in ranges if each["rangeName"].text() == name.text()), NOTHING)
+    if cluster is None:
+        return NOTHING
+    return next(
+        each
+        for each in (policy["clusterIpv4CidrBlock"], cluster["clusterIpv4Cidr"], Value(DEFAULT_POD_RANGE))
+        if each.given
+    )
+
+
+def _cidr(value: Value) -> str:
+    try:
+        gke.addresses_in(value.text())
+    except ValueError:
+        raise Unjudged(value.path, "it isn't an IPv4 range") from None
+    return value.text()
+
+
+@rule(resources(CLUSTER, NODE_POOL), whole_stack=True)
+def pod_ranges_hold_every_node(resource: Resource) -> Iterator[str]:
+    """Each node takes a /24 of the pod range by default, and when that runs out the pools stop growing."""
+    cluster = resource if resource.kind == CLUSTER else None
+    if cluster is None and resource.targets(resource["cluster"], CLUSTER):
+        return  # It is counted with its cluster's other pools.
+    default = resource["defaultMaxPodsPerNode"].whole(gke.DEFAULT_PODS_PER_NODE)
+    by_range = defaultdict(list)
+    for pool in pools_of(cluster) if cluster else pools_in(resource):
+        if (pod_range := _pod_range(pool, cluster)).given:
+            pods = min(max(pool.spec["maxPodsPerNode"].whole(default), 1), gke.PODS_PER_NODE[-1])
+            by_range[_cidr(pod_range)].append((pool.most_nodes, pods))
+    for cidr, pools in by_range.items():
+        yield from gke.pod_range_problems(cidr, pools)
+
+
+@rule(CLUSTERS, whole_stack=True)
+def node_ranges_hold_every_node(cluster: Resource) -> Iterator[str]:
+    """Each node takes an address of the cluster's subnetwork."""
+    if subnetwork := _subnetwork(cluster):
+        nodes = sum(pool.most_nodes for pool in pools_of(cluster))
+        yield from gke.node_range_problems(_cidr(subnetwork["ipCidrRange"]), nodes)
+
+
+@rule(CLUSTERS, advisory=True)
+def node_pools_are_separate(cluster: Resource) -> Iterator[str]:
+    """A change to nodes that are declared on the cluster replaces the whole cluster."""
+    for key in ("nodeConfig", "nodePools"):
+        if cluster[key].given and not cluster.ignores(key):
+            yield f"A change to {key} would replace the cluster. Use NodePool resources, or ignore changes to it."
+
+
+@rule(CLUSTERS, advisory=True, whole_stack=True)
+def clusters_have_a_system_pool(cluster: Resource) -> Iterator[str]:
+    """With no other pool, DNS and metrics run on GPU nodes, which then never scale to zero."""
+    pools = pools_of(cluster)
+    if pools and all(pool.gpus or pool.config["taints"].given for pool in pools):
+        yield "Every pool has GPUs or taints. Add a small pool with neither."
+
+
+@rule(CLUSTERS, advisory=True, whole_stack=True)
+def private_nodes_have_nat(cluster: Resource) -> Iterator[str]:
+    """Private nodes can pull images only from Google's registries unless their network has Cloud NAT."""
+    own_network = cluster.targets(cluster["network"], "gcp.compute.Network")
+    private = cluster["privateClusterConfig"]["enablePrivateNodes"].flag()
+    if own_network and private and not cluster.stack.of("gcp.compute.RouterNat"):
+        yield f'Network "{own_network[0].name}" has no Cloud NAT, so public images won\'t pull. Add a RouterNat.'
+
+
+@rule(CLUSTERS, advisory=True)
+def control_planes_admit_ci(cluster: Resource) -> Iterator[str]:
+    """Hosted CI runners have no fixed address, so authorised networks lock them out."""
+    dns = cluster["controlPlaneEndpointsConfig"]["dnsEndpointConfig"]["allowExternalTraffic"]
+    if cluster["masterAuthorizedNetworksConfig"].given and not dns.flag():
+        yield f"Only the authorised networks reach the cluster. For hosted CI, set {dns.path} to true."
+
+
+def region_of(place: str) -> str:
+    return zone[1] if (zone := ZONE.fullmatch(place)) else place
+
+
+@rule(CLUSTERS)
+def cluster_settings_go_together(cluster: Resource) -> Iterator[str]:
+    """GKE refuses these combinations, some only after minutes of creating the cluster."""
+    private, ranges = cluster["privateClusterConfig"], cluster["ipAllocationPolicy"]
+    if cluster["enableAutopilot"].flag():
+        if extra := set_among(cluster.inputs, "removeDefaultNodePool", "nodePools", "defaultMaxPodsPerNode"):
+            yield f"Autopilot takes no {', '.join(extra)}. Remove it."
+    elif not cluster["nodePools"].given and not cluster["initialNodeCount"].whole():
+        yield "A cluster starts with a pool, even one that is then removed. Set initialNodeCount to 1."
+    if (cidr := network_in(private["masterIpv4CidrBlock"])) and cidr.prefixlen != 28:
+        yield f"{private.at('masterIpv4CidrBlock')} is a /{cidr.prefixlen}. Give a /28."
+    if private["enablePrivateEndpoint"].flag() and not cluster["masterAuthorizedNetworksConfig"].given:
+        yield "A private endpoint needs authorised networks. Add masterAuthorizedNetworksConfig, even an empty one."
+    if cluster["datapathProvider"].text() == "ADVANCED_DATAPATH" and cluster["networkPolicy"]["enabled"].flag():
+        yield "Dataplane V2 enforces network policy itself. Remove networkPolicy."
+    if not text_if_known(pool := cluster["workloadIdentityConfig"]["workloadPool"]).endswith(
+        ".id.goog"
+    ) and text_if_known(pool):
+        yield f"{pool.path} is {pool}. Write <project>.svc.id.goog."
+    if ranges["clusterSecondaryRangeName"].given and ranges["clusterIpv4CidrBlock"].given:
+        yield f"{ranges.path} names a range for pods and gives one. Keep one of them."
+    if cluster["networkingMode"].text() == "ROUTES" and (ranges.given or private["enablePrivateNodes"].flag()):
+        yield "Private nodes and secondary ranges need a VPC-native cluster. Set networkingMode to VPC_NATIVE."
+    if (
+        cluster["enableMultiNetworking"].flag()
+        and cluster["datapathProvider"].text() != "ADVANCED_DATAPATH"
+        and not cluster["enableAutopilot"].flag()
+    ):
+        yield "Multi-networking needs Dataplane V2. Set datapathProvider to ADVANCED_DATAPATH."
+    identified = cluster["workloadIdentityConfig"].given or cluster["enableAutopilot"].flag()
+    if cluster["addonsConfig"]["gcsFuseCsiDriverConfig"]["enabled"].flag() and not identified:
+        yield "The driver for buckets needs Workload Identity. Set workloadIdentityConfig."
+    scaling = cluster["clusterAutoscaling"]
+    limited = {each.text() for each in scaling.walk("resourceLimits.resourceType")}
+    if scaling["enabled"].flag() and not cluster["enableAutopilot"].flag() and not {"cpu", "memory"} <= limited:
+        yield "Node auto-provisioning needs limits for cpu and memory. Add both to resourceLimits."
+
+
+@rule(CLUSTERS, whole_stack=True)
+def clusters_suit_their_subnetwork(cluster: Resource) -> Iterator[str]:
+    """A cluster's subnetwork lies in its region, and has the secondary ranges that it names."""
+    if (subnetwork := one_of(cluster, cluster["subnetwork"], SUBNETWORK)) is None:
+        return
+    here, there = region_of(text_if_known(cluster["location"])), text_if_known(subnetwork["region"])
+    if here and there and here != there:
+        yield f'Subnetwork "{subnetwork.name}" is in {there:.40}, and the cluster in {here:.40}. Use one region.'
+    declared = {text_if_known(each["rangeName"]) for each in subnetwork["secondaryIpRanges"].items()}
+    for name in (cluster["ipAllocationPolicy"][f"{key}SecondaryRangeName"] for key in ("cluster", "services")):
+        if text_if_known(name) and not declared & {name.text(), ""}:
+            yield f'Subnetwork "{subnetwork.name}" has no range {name}. Add it to secondaryIpRanges.'
+    used = [subnetwork["ipCidrRange"], *subnetwork.inputs.walk("secondaryIpRanges.ipCidrRange")]
+    used += [cluster["privateClusterConfig"]["masterIpv4CidrBlock"]]
+    used += [cluster["ipAllocationPolicy"][f"{key}Ipv4CidrBlock"] for key in ("cluster", "services")]
+    for one, other in combinations(filter(None, map(network_in, used)), 2):
+        if one.overlaps(other):
+            yield f"The cluster's ranges {one} and {other} overlap. Give each its own."

@@ -1,0 +1,174 @@
+"""GKE node pools: capacity, size and settings"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpuyard.limits import gke, kubernetes
+from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
+from gpuyard.policy.rules import rule
+from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NODE_POOLS, ZONE, NodePool
+from gpuyard.policy.views.references import one_of, text_if_known
+from gpuyard_training_rules.gcp.gke.clusters import region_of
+from gpuyard_training_rules.names import has_fixed_name
+
+EFFECTS = ("NO_SCHEDULE", "PREFER_NO_SCHEDULE", "NO_EXECUTE")
+RESERVED_LABEL = re.compile(r"((node-role\.)?kubernetes\.io|k8s\.io)/.*")
+PULLING_SCOPES = ("cloud-platform", "devstorage", "storage-", "gke-default", "default")
+ACCOUNT = "gcp.serviceaccount.Account"
+# Roles that may read a registry, among them any of one's own and any that isn't known.
+PULLING_ROLES = re.compile(r"artifactregistry|storage\.|editor|owner|^$|^(projects|organizations)/")
+
+
+@rule(NODE_POOLS)
+def flex_start_pools_are_accepted(pool: NodePool) -> Iterator[str]:
+    """Flex-start needs autoscaling and an explicit `NO_RESERVATION`, and excludes spot and auto-repair."""
+    if pool.config["flexStart"].flag():
+        yield from gke.flex_start_problems(
+            autoscaling=pool.autoscales,
+            reservation=pool.config["reservationAffinity"]["consumeReservationType"].text(),
+            spot=pool.spot,
+            auto_repair=pool.spec["management"]["autoRepair"].flag(True),
+            max_run_seconds=Value(pool.config["maxRunDuration"].text().removesuffix("s")).number(),
+        )
+
+
+@rule(NODE_POOLS)
+def on_demand_pools_are_offered(pool: NodePool) -> Iterator[str]:
+    """Google offers its newest GPUs only as spot, flex-start or reserved machines."""
+    reserved = pool.config["reservationAffinity"]["consumeReservationType"].text("NO_RESERVATION") != "NO_RESERVATION"
+    queued = pool.config["flexStart"].flag() or pool.spec["queuedProvisioning"]["enabled"].flag()
+    if not (pool.spot or reserved or queued):
+        yield from gke.on_demand_problems(pool.machine_type)
+
+
+@rule(NODE_POOLS, whole_stack=True)
+def compact_pools_have_one_zone(pool: NodePool) -> Iterator[str]:
+    """Nodes can be close together only within a zone."""
+    if pool.spec["placementPolicy"]["type"].word() == "compact":
+        yield from gke.compact_placement_problems(pool.zones)
+
+
+@rule(NODE_POOLS)
+def autoscaling_limits_are_accepted(pool: NodePool) -> Iterator[str]:
+    """GKE takes limits for each zone or for the whole pool, never both."""
+    keys = ("minNodeCount", "maxNodeCount", "totalMinNodeCount", "totalMaxNodeCount")
+    least, most, total_least, total_most = (pool.spec["autoscaling"][key].whole() for key in keys)
+    if (least or most) and (total_least or total_most):
+        yield "The pool has limits for each zone and in total. Keep totalMinNodeCount and totalMaxNodeCount."
+    elif least > most or total_least > total_most:
+        yield "The pool's fewest nodes are more than its most. Lower the minimum."
+
+
+@rule(NODE_POOLS, advisory=True)
+def node_pools_leave_their_size_to_the_scaler(pool: NodePool) -> Iterator[str]:
+    """A deployment restores a declared size, and drains the nodes that were added since."""
+    if pool.autoscales and pool.spec["nodeCount"].given and not pool.resource.ignores("nodeCount"):
+        yield f"{pool.spec.at('nodeCount')} fights the autoscaler. Use initialNodeCount."
+
+
+@rule(NODE_POOLS, advisory=True)
+def replaced_node_pools_take_a_new_name(pool: NodePool) -> Iterator[str]:
+    """Under a fixed name, a replacement takes the old nodes away before there are new ones."""
+    if pool.resource.kind == NODE_POOL and has_fixed_name(pool.spec["name"]):
+        yield "Replacing the pool would remove its capacity first. Use namePrefix, or leave the name out."
+
+
+def _cluster_of(pool: NodePool) -> Resource | None:
+    return pool.resource if pool.resource.kind == CLUSTER else one_of(pool.resource, pool.spec["cluster"], CLUSTER)
+
+
+@rule(NODE_POOLS)
+def pool_capacity_is_of_one_kind(pool: NodePool) -> Iterator[str]:
+    """Spot, preemptible, reserved and queued nodes each exclude the others."""
+    config, affinity = pool.config, pool.config["reservationAffinity"]
+    kind = affinity["consumeReservationType"].text()
+    if config["spot"].flag() and config["preemptible"].flag():
+        yield "The pool is both spot and preemptible. Keep spot."
+    if kind == "SPECIFIC_RESERVATION" and pool.spot:
+        yield "Spot nodes can't use a reservation. Remove one of them."
+    if (kind == "SPECIFIC_RESERVATION") != (
+        affinity["key"].given and affinity["values"].given
+    ) and kind != "ANY_RESERVATION_THEN_FAIL":
+        yield f"A key and values go with SPECIFIC_RESERVATION, and only with it. Mend {affinity.path}."
+    queued, size = pool.spec["queuedProvisioning"]["enabled"].flag(), pool.spec.first("nodeCount", "initialNodeCount")
+    if queued and (kind != "NO_RESERVATION" or not pool.autoscales or size.whole()):
+        yield "A queued pool starts empty, autoscales and has the affinity NO_RESERVATION. Set all three."
+    upgrades = pool.spec["upgradeSettings"]
+    if (
+        upgrades["maxSurge"].number() == 0
+        and not upgrades["maxUnavailable"].whole()
+        and upgrades["strategy"].text("SURGE") == "SURGE"
+    ):
+        yield "An upgrade could neither add a node nor take one away. Raise maxSurge or maxUnavailable."
+
+
+@rule(NODE_POOLS)
+def node_labels_and_taints_are_accepted(pool: NodePool) -> Iterator[str]:
+    """GKE spells a taint's effect its own way, and keeps some labels for itself."""
+    for effect in pool.config.walk("taints.effect"):
+        if effect.text() not in EFFECTS:
+            yield f"{effect.path} is {effect}. Write {' or '.join(EFFECTS)}."
+    for key, value in pool.config["labels"].entries().items():
+        if RESERVED_LABEL.fullmatch(key):
+            yield f"GKE keeps the label {key:.100} for itself. Remove it, or use a prefix of your own."
+        elif not kubernetes.is_label_key(key) or not kubernetes.is_label_value(text_if_known(value)):
+            yield f"Kubernetes refuses the label {value.path:.200}. Use up to 63 letters, digits, dashes, dots and _."
+    if (image := pool.config["imageType"]).word() in ("cos", "ubuntu"):
+        yield f"{image} runs Docker, which GKE no longer does. Use {image.text().upper()}_CONTAINERD."
+    if pool.spec["maxPodsPerNode"].given and pool.spec["maxPodsPerNode"].whole() < gke.PODS_PER_NODE[0]:
+        yield f"{pool.spec.at('maxPodsPerNode')} is {pool.spec['maxPodsPerNode']}. Give {gke.PODS_PER_NODE[0]} or more."
+
+
+@rule(NODE_POOLS, whole_stack=True)
+def pools_suit_their_cluster(pool: NodePool) -> Iterator[str]:
+    """A pool is found by its cluster's location, and relies on what its cluster has turned on."""
+    cluster, own = _cluster_of(pool), text_if_known(pool.resource["location"])
+    home = text_if_known(cluster["location"]) if cluster else own
+    if own and home and own != home:
+        yield f"The cluster is in {home:.40}, not {own:.40}. Set location to that, and choose zones with nodeLocations."
+    for zone in pool.spec["nodeLocations"].texts() if home else ():
+        if not ZONE.fullmatch(zone) or not zone.startswith(f"{region_of(home)}-"):
+            yield f"{zone:.40} is no zone of {region_of(home):.40}. Name zones of the cluster's region."
+    if cluster is None:
+        return
+    if cluster["enableAutopilot"].flag() and pool.resource.kind == NODE_POOL:
+        yield f'Cluster "{cluster.name}" is on Autopilot, which makes its own pools. Remove this one.'
+    if (
+        pool.config["workloadMetadataConfig"]["mode"].text() == "GKE_METADATA"
+        and not cluster["workloadIdentityConfig"].given
+    ):
+        yield f'GKE_METADATA needs Workload Identity. Set workloadIdentityConfig of cluster "{cluster.name}".'
+    if pool.spec["networkConfig"]["additionalNodeNetworkConfigs"].given and not cluster["enableMultiNetworking"].flag():
+        yield f'The pool has more networks than one. Set enableMultiNetworking of cluster "{cluster.name}" to true.'
+    on_a_channel = cluster["releaseChannel"]["channel"].text("UNSPECIFIED") != "UNSPECIFIED"
+    if on_a_channel and not pool.spec["management"]["autoUpgrade"].flag(True):
+        yield "A pool of a cluster on a release channel must upgrade itself. Set management.autoUpgrade to true."
+
+
+@rule(NODE_POOLS, advisory=True, whole_stack=True)
+def nodes_may_pull_images(pool: NodePool) -> Iterator[str]:
+    """Nodes pull images as their own account, within their scopes, whatever Workload Identity gives the pods."""
+    scopes = pool.config["oauthScopes"].texts()
+    if scopes and not any(word in scope for scope in scopes for word in PULLING_SCOPES):
+        yield f"The nodes can't read a registry. Add the scope cloud-platform to {pool.config.at('oauthScopes')}."
+    account = one_of(pool.resource, pool.config["serviceAccount"], ACCOUNT)
+    if account and not any(map(PULLING_ROLES.search, _roles(account.stack).get(account, ()))):
+        yield f'Account "{account.name}" may read no registry. Grant it roles/artifactregistry.reader.'
+
+
+@remembered
+def _roles(stack: StackView) -> dict[Resource, set[str]]:
+    """What the stack grants each of its accounts, anywhere."""
+    accounts = {text_if_known(each["accountId"]): each for each in stack.of(ACCOUNT)}
+    found = defaultdict(set)
+    for grant in stack.resources.values():
+        if grant.kind.startswith("gcp.") and grant.kind.lower().endswith(("iammember", "iambinding")):
+            members = grant.inputs.first("member", "members")
+            texts = [] if members.unknown else map(text_if_known, members.items())
+            named = [accounts.get(text.partition(":")[2].partition("@")[0]) for text in texts if text]
+            for account in filter(None, [*grant.sources(members, ACCOUNT), *named]):
+                found[account].add(text_if_known(grant["role"]))
+    return found

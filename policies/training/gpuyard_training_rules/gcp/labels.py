@@ -1,0 +1,32 @@
+"""Google's labels"""
+
+import re
+from collections.abc import Iterator
+
+from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.unknowns import separately
+from gpuyard.policy.rules import rule
+from gpuyard_training_rules.names import kinds_in
+
+GOOGLE_LABELS = {
+    "gcp.container.Cluster": "resourceLabels",
+    "gcp.container.NodePool": "nodeConfig.resourceLabels",
+    **dict.fromkeys(("gcp.compute.Instance", "gcp.compute.InstanceTemplate", "gcp.compute.Disk"), "labels"),
+    **dict.fromkeys(("gcp.filestore.Instance", "gcp.storage.Bucket"), "labels"),
+}
+LABEL_TEXT = re.compile(r"[\w-]{0,63}")
+
+
+@rule(kinds_in("Google's clusters, pools, hosts, disks, file systems and buckets", GOOGLE_LABELS))
+def google_labels_are_accepted(resource: Resource) -> Iterator[str]:
+    """Unlike AWS's tags and Kubernetes' labels, Google's take no capitals, dots, slashes or spaces."""
+    for labels in resource.inputs.walk(GOOGLE_LABELS[resource.kind]):
+        for key, value in labels.entries().items():
+            with separately():
+                texts = (key, value.text())
+                if not key[:1].isalpha() or any(
+                    text != text.lower() or not LABEL_TEXT.fullmatch(text) for text in texts
+                ):
+                    yield (
+                        f"Google refuses the label {value.path:.200}. Use up to 63 lower-case letters, digits, - and _."
+                    )

@@ -1,0 +1,179 @@
+"""Kubernetes volumes and claims"""
+
+import re
+from collections.abc import Iterator
+
+from gpuyard.limits.kubernetes import BUCKET_SIDECAR, quantity
+from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.unknowns import remembered
+from gpuyard.policy.resources.values import Value
+from gpuyard.policy.rules import resources, rule
+from gpuyard.policy.views.node_pools import CLUSTER
+from gpuyard.policy.views.pods import JOBS, PODS, Job, Pod, amount, whole_pods
+from gpuyard.policy.views.references import text_if_known
+from gpuyard_training_rules.kubernetes.references import beside
+
+CLAIM, VOLUME, CLASS = (f"kubernetes.{kind}" for kind in ("PersistentVolumeClaim", "PersistentVolume", "StorageClass"))
+BUCKETS, FILESTORE = "gcsfuse.csi.storage.gke.io", "filestore.csi.storage.gke.io"
+ADD_ONS = {
+    BUCKETS: "gcsFuseCsiDriverConfig",
+    FILESTORE: "gcpFilestoreCsiDriverConfig",
+    "lustre.csi.storage.gke.io": "lustreCsiDriverConfig",
+    "parallelstore.csi.storage.gke.io": "parallelstoreCsiDriverConfig",
+}
+DISKS = ("pd.csi.storage.gke.io", "ebs.csi.aws.com", "kubernetes.io/gce-pd", "kubernetes.io/aws-ebs")
+STOCK_CLASSES = {
+    **dict.fromkeys(("standard-rwo", "premium-rwo", "gp2"), DISKS[0]),
+    **dict.fromkeys(
+        ("standard-rwx", "premium-rwx", "enterprise-rwx", "zonal-rwx", "enterprise-multishare-rwx"), FILESTORE
+    ),
+}
+NO_CACHE = ("metadata-cache:ttl-secs:0", "metadata-cache-ttl-secs=0")
+
+
+@remembered
+def _cluster_wide(stack: StackView) -> dict[tuple[str, str], Resource]:
+    return {(each.kind, text_if_known(each["metadata"]["name"])): each for each in stack.of(VOLUME, CLASS)}
+
+
+def _named(claim: Resource, kind: str, key: str) -> Resource | None:
+    name = text_if_known(claim["spec"][key])
+    return _cluster_wide(claim.stack).get((kind, name)) if name else None
+
+
+def _provisioner(claim: Resource) -> str:
+    if claim["spec"]["volumeName"].given:
+        return ""
+    own = _named(claim, CLASS, "storageClassName")
+    return own["provisioner"].text() if own else STOCK_CLASSES.get(text_if_known(claim["spec"]["storageClassName"]), "")
+
+
+def _buckets(pod: Pod) -> Iterator[tuple[Value, Value, list[str]]]:
+    """Each volume that is a bucket, its CSI block, and its mount options."""
+    for volume in pod.spec["volumes"].items():
+        csi, options = volume["csi"], []
+        claim = beside(pod, CLAIM, volume["persistentVolumeClaim"]["claimName"])
+        if claim and (bound := _named(claim, VOLUME, "volumeName")):
+            csi, options = bound["spec"]["csi"], bound["spec"]["mountOptions"].texts()
+        if csi["driver"].text() == BUCKETS:
+            yield volume, csi, options + csi["volumeAttributes"]["mountOptions"].text().split(",")
+
+
+@rule(PODS, whole_stack=True)
+def bucket_mounts_have_their_sidecar(pod: Pod) -> Iterator[str]:
+    """GKE adds the container that serves a bucket only to a pod that asks for it, and the mount waits for ever."""
+    for volume, csi, _ in _buckets(pod):
+        if not pod.template["metadata"]["annotations"][BUCKET_SIDECAR].flag():
+            yield f'The pod mounts a bucket. Annotate the pod\'s own template with {BUCKET_SIDECAR}: "true".'
+        name = csi["volumeAttributes"]["bucketName"] if volume["csi"].given else csi["volumeHandle"]
+        if not name.given or "/" in text_if_known(name):
+            yield f"{volume.path} names no bucket. Give its bare name, and any folder as the mount option only-dir."
+
+
+@rule(PODS, advisory=True, whole_stack=True)
+def written_buckets_are_not_cached(pod: Pod) -> Iterator[str]:
+    """The driver caches metadata, for ever on the largest GPU types, so a restart can load an old checkpoint."""
+    mounts = [mount for container in pod.containers for mount in container["volumeMounts"].items()]
+    for volume, csi, options in _buckets(pod):
+        read_only = csi["readOnly"].flag() or volume["persistentVolumeClaim"]["readOnly"].flag()
+        written = not read_only and any(
+            each["name"] == volume["name"] and not each["readOnly"].flag() for each in mounts
+        )
+        seconds = csi["volumeAttributes"].first("metadataCacheTTLSeconds", "metadataCacheTtlSeconds")
+        if written and seconds.number() != 0 and not set(options) & set(NO_CACHE):
+            yield (
+                f"{volume.path} can show stale files. "
+                'Set its attribute metadataCacheTTLSeconds to "0", or mount it read-only.'
+            )
+
+
+@rule(resources("kubernetes.*"), whole_stack=True)
+def volume_drivers_are_turned_on(resource: Resource) -> Iterator[str]:
+    """A Standard cluster has the drivers for buckets and Filestore only as add-ons, which are off by default."""
+    if not (clusters := resource.stack.of(CLUSTER)):
+        return
+    drivers = [each.text() for pod in whole_pods(resource) for each in pod.spec.walk("volumes.csi.driver")]
+    drivers += [resource["spec"]["csi"]["driver"].text()] if resource.kind == VOLUME else []
+    drivers += [_provisioner(resource)] if resource.kind == CLAIM else []
+    for driver in sorted(ADD_ONS.keys() & set(drivers)):
+        if driver not in _drivers_on(resource.stack):
+            yield (
+                f'Cluster "{clusters[0].name}" lacks {driver}. Set its addonsConfig.{ADD_ONS[driver]}.enabled to true.'
+            )
+
+
+@remembered
+def _drivers_on(stack: StackView) -> set[str]:
+    return {
+        driver
+        for cluster in stack.of(CLUSTER)
+        for driver, add_on in ADD_ONS.items()
+        if cluster["enableAutopilot"].flag() or cluster["addonsConfig"][add_on]["enabled"].flag()
+    }
+
+
+@rule(resources(CLAIM), whole_stack=True)
+def claims_can_be_bound(claim: Resource) -> Iterator[str]:
+    """A claim that its volume or its class can't satisfy stays Pending, and so does every pod that uses it."""
+    spec, modes = claim["spec"], set(claim["spec"]["accessModes"].texts())
+    size = spec["resources"]["requests"]["storage"]
+    if not modes or not quantity(size.known()):
+        yield "The claim lacks accessModes or a size. Set both, the size like 100Gi."
+    own = _named(claim, CLASS, "storageClassName")
+    shared_disk = spec["volumeMode"].text() == "Block" or (own and "hyperdisk" in own["parameters"]["type"].text())
+    if "ReadWriteMany" in modes and _provisioner(claim) in DISKS and not shared_disk:
+        yield "A disk can't be written from several nodes. Use a class of EFS or Filestore, or ReadWriteOnce."
+    if (volume := _named(claim, VOLUME, "volumeName")) is None:
+        return
+    offer = volume["spec"]
+    wanted, offered = spec["storageClassName"], offer["storageClassName"].text()
+    # A claim that names no class is given the cluster's default, and GKE always has one.
+    defaulted = not offered and offer["csi"]["driver"].text().endswith(".gke.io")
+    if defaulted if wanted.raw is None else wanted.text() != offered:
+        yield f'The claim and volume "{volume.name}" differ in storageClassName. Give both the same, or "" for none.'
+    if not modes <= set(offer["accessModes"].texts()) or amount(size) > amount(offer["capacity"]["storage"]):
+        yield f'Volume "{volume.name}" lacks the size or the access mode of the claim. Ask for what it has.'
+
+
+@rule(JOBS, advisory=True, whole_stack=True)
+def workers_can_share_their_claims(job: Job) -> Iterator[str]:
+    """A ReadWriteOnce claim attaches to one node, and workers on the others wait with a Multi-Attach error."""
+    for source in job.pod.spec.walk("volumes.persistentVolumeClaim") if job.workers > 1 else ():
+        claim = beside(job.pod, CLAIM, source["claimName"])
+        if claim and not any(mode.endswith("Many") for mode in claim["spec"]["accessModes"].texts()):
+            yield f'{job.workers} workers share claim "{claim.name}", which serves one node. Make it ReadWriteMany.'
+
+
+@rule(resources(CLASS), advisory=True)
+def disks_are_made_in_their_pods_zone(storage_class: Resource) -> Iterator[str]:
+    """By default a disk is made at once, in any zone, and a pod that needs GPUs in another can never have it."""
+    waits = storage_class["volumeBindingMode"].text() == "WaitForFirstConsumer"
+    if storage_class["provisioner"].text() in DISKS and not waits and not storage_class["allowedTopologies"].given:
+        yield "A disk may be made where its pod can't run. Set volumeBindingMode to WaitForFirstConsumer."
+
+
+@rule(resources(VOLUME))
+def volume_handles_have_their_drivers_form(volume: Resource) -> Iterator[str]:
+    """Each driver reads a volume's handle in a form of its own, and fails only when a pod mounts it."""
+    csi = volume["spec"]["csi"]
+    driver, handle, attributes = csi["driver"].text(), text_if_known(csi["volumeHandle"]), csi["volumeAttributes"]
+    if driver == FILESTORE and handle and not (handle.startswith("mode") and handle.count("/") >= 3):
+        yield f"The handle is {csi['volumeHandle']}. Write modeInstance/<location>/<instance>/<share>."
+    if (
+        driver == "efs.csi.aws.com"
+        and handle
+        and not re.fullmatch(r"(efs:)?fs-\w+(:(/[^:]*)?(:fsap-\w+)?)?|s3files:.+", handle)
+    ):
+        yield f"The handle is {csi['volumeHandle']}. Write fs-<id>, or fs-<id>::fsap-<id> with an access point."
+    needed = {FILESTORE: ("ip", "volume"), "fsx.csi.aws.com": ("dnsname", "mountname")}.get(driver, ())
+    if missing := [key for key in needed if not attributes[key].given]:
+        yield f"The driver needs {' and '.join(missing)}. Add it to volumeAttributes."
+
+
+@rule(PODS, advisory=True)
+def memory_volumes_fit_their_pod(pod: Pod) -> Iterator[str]:
+    """What is written to a volume in memory counts against the pod's limit, so it is killed before the volume fills."""
+    limits = [amount(each["resources"]["limits"]["memory"]) for each in pod.spec.walk("containers")]
+    for volume in pod.spec.walk("volumes.emptyDir"):
+        if volume["medium"].text() == "Memory" and limits and all(limits) and amount(volume["sizeLimit"]) > sum(limits):
+            yield f"{volume.at('sizeLimit')} is more than the pod's memory limit. Raise the limit, or lower this."
