@@ -22,7 +22,7 @@ from gpuyard.runtime import protection
 from gpuyard.runtime.deployed import starting_command
 from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
 from gpuyard.runtime.references import References
-from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, NO_DEBUG_LOG
+from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE
 from gpuyard.settings import guardrails, layout, stack_file
 from gpuyard.settings.costs import Total
 from gpuyard.settings.environment import load_environment
@@ -49,9 +49,6 @@ class Stack(Context, Generic[Settings]):
     @staticmethod
     def current(model: type[Settings]) -> "Stack[Settings]":
         """Refuses bad settings, a loss of data or a violation of a mandatory rule, before any resource is declared."""
-        if os.environ.get(NO_DEBUG_LOG):
-            # The SDK sends several for each resource, and waits each time for an engine that drops them.
-            pulumi.log.debug = lambda *_, **__: None
         try:
             guard, own = _guard(), pulumi.Config("gpuyard")
             root, name = layout.find_root(Path.cwd()), pulumi.get_stack()
@@ -201,7 +198,7 @@ class Stack(Context, Generic[Settings]):
         if result.model is None or not all(problem.warning for problem in located):
             raise InvalidSettings(sorted(located, key=lambda problem: problem.line))
         # `yard` finds these itself.
-        for warning in () if os.environ.get(JUDGED_ELSEWHERE) else located:
+        for warning in () if os.environ.get(GUARDED_ELSEWHERE) else located:
             pulumi.log.warn(str(warning))
         self.settings = result.model
 
@@ -228,7 +225,7 @@ class Stack(Context, Generic[Settings]):
 
 
 def _guard() -> "Guard | None":
-    if not starting_command() or os.environ.get(JUDGED_ELSEWHERE):
+    if not starting_command() or os.environ.get(GUARDED_ELSEWHERE):
         return None
     from gpuyard.runtime.guard import Guard
 

@@ -32,7 +32,7 @@ class AwsStores(Component):
         self.data = _bucket(stack, "data", self.contract.data_bucket, key, [])
         expiry = _checkpoint_rules(stack.settings.checkpoint_days)
         self.checkpoints = _bucket(stack, "checkpoints", self.contract.checkpoint_bucket, key, expiry)
-        self.code = _bucket(stack, "code", str(self.contract.code_bucket), key, _checkpoint_rules(None))
+        self.code = _bucket(stack, "code", self.contract.code_bucket, key, _checkpoint_rules(None))
         self.repositories = {
             each: _repository(stack, each, url.partition("/")[2], key)
             for each, url in self.contract.repositories.items()

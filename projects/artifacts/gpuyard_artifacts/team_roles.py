@@ -81,7 +81,7 @@ def _trust(account: Aws, team: Team) -> Iterator[iam.Statement]:
 
 
 def _code(account: Aws, artifacts: AwsArtifacts, team: str) -> list[iam.Statement]:
-    bucket = account.arn("s3", str(artifacts.code_bucket))
+    bucket = account.arn("s3", artifacts.code_bucket)
     return [
         iam.allow(["s3:ListBucket"], [bucket], {"StringLike": {"s3:prefix": f"{team}/*"}}),
         iam.allow(["s3:GetObject", "s3:PutObject", "s3:DeleteObject"], [f"{bucket}/{team}/*"]),

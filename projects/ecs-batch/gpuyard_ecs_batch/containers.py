@@ -84,9 +84,9 @@ def _job_variables(fit: Fit) -> dict[str, str]:
 def _launcher_variables(stack: Stack[Settings], name: str, fit: Fit) -> dict[str, str]:
     """Even for a command that isn't launched, since one that is given at submission may be."""
     artifacts = stack.upstream(AwsArtifacts)
-    if not fit.job.may_launch(artifacts):
+    if not fit.job.may_launch:
         return {}
-    places = stack.aws.region, str(artifacts.code_bucket), fit.job.checkpoint_uri(artifacts, name)
+    places = stack.aws.region, artifacts.code_bucket, fit.job.checkpoint_uri(artifacts, name)
     seconds = batch.FARGATE_STOP_SECONDS if fit.on_fargate else batch.SPOT_NOTICE_SECONDS
     usage = packaged_launcher.endpoint("logs", stack.aws.region) + stack.names.path("usage", fit.job.team)
     own = {"GPUYARD_GPUS": str(fit.need.gpus), "GPUYARD_USAGE": usage}

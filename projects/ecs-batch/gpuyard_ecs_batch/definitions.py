@@ -9,9 +9,8 @@ import pulumi_aws as aws
 from gpuyard.components import Component
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Id
 from gpuyard.jobs import packaged_launcher
-from gpuyard.jobs import published as runs
-from gpuyard.jobs.launcher.common import RECLAIMED
 from gpuyard.jobs.model import Mode
+from gpuyard.jobs.published import MAX_PARAMETER_BYTES, BatchJob, BatchPool, FargateTask
 from gpuyard.limits import batch, fargate
 from gpuyard.limits.batch import Need
 from gpuyard.settings.names import shortened
@@ -61,9 +60,10 @@ class TrainingJob(Component):
             propagate_tags=True,
             # A definition names no queue. The tag tells the policy packs which pools to judge it against.
             tags=stack.tags(job.team) | {"queue": job.queue},
-            opts=stack.on_aws(depends_on=team.parts),
+            # The provider deletes a definition by deregistering every revision of its name, a newer one too.
+            opts=stack.on_aws(depends_on=team.parts, delete_before_replace=True),
         )
-        published = runs.BatchJob(
+        published = BatchJob(
             **_described(stack, name, job, fit.need, team),
             mode=job.mode,
             workers=job.workers,
@@ -72,11 +72,11 @@ class TrainingJob(Component):
             attempts=attempts,
             wait_seconds=job.wait_for_workers,
             queues=tuple(stack.settings.queues_for(stack, job)),
-            launcher_words=len(packaged_launcher.words_on_aws()) * job.is_launched,
+            launcher_words=len(packaged_launcher.words_on_aws()) if job.is_launched else 0,
             queue=queue_name(stack, job.queue),
             share_identifier=batch.share_identifier(job.team),
             pools=tuple(
-                runs.BatchPool(
+                BatchPool(
                     name=pool_name,
                     max_vcpus=pool.max_vcpus(stack),
                     instance_types=tuple(pool.instance_types),
@@ -90,12 +90,13 @@ class TrainingJob(Component):
 
 
 def _exit_rules(fit: Fit) -> list[aws.batch.JobDefinitionRetryStrategyEvaluateOnExitArgsDict]:
-    """Another number of rules would replace every deployed definition, so `yard job submit` sends the rest."""
+    """Has Batch start a job again when it loses its host, whoever submitted it, and not when the job itself fails."""
     rules: list[aws.batch.JobDefinitionRetryStrategyEvaluateOnExitArgsDict] = [
         {"on_status_reason": batch.reclaimed_status_reason(fit.on_fargate), "action": "RETRY"}
     ]
-    if fit.job.mode is Mode.DISTRIBUTED and fit.job.retries:
-        rules.append({"on_exit_code": str(RECLAIMED), "action": "RETRY"})
+    # A job that saves and exits before its host dies doesn't match the first rule.
+    for code in packaged_launcher.RETRIED_EXIT_CODES:
+        rules.append({"on_exit_code": code, "action": "RETRY"})
     return [*rules, {"on_reason": "*", "action": "EXIT"}]
 
 
@@ -134,7 +135,7 @@ class ContainerTask(Component):
             "launcher_words": 0,
         }
         published = pulumi.Output.all(group.id, *stack.upstream(AwsNetwork).subnet_ids()).apply(
-            lambda ids: runs.FargateTask(**described, security_group=ids[0], subnets=tuple(ids[1:])).to_json()
+            lambda ids: FargateTask(**described, security_group=ids[0], subnets=tuple(ids[1:])).to_json()
         )
         self.published = _publish(stack, name, task, published, self.definition)
         self.register_outputs({})
@@ -142,12 +143,11 @@ class ContainerTask(Component):
 
 def declare_launcher(stack: Stack[Settings]) -> aws.s3.BucketObjectv2 | None:
     """Under one key, so that a run which waits through an upgrade still finds it."""
-    bucket = stack.upstream(AwsArtifacts).code_bucket
-    if not bucket or not (stack.settings.jobs or stack.settings.tasks):
+    if not (stack.settings.jobs or stack.settings.tasks):
         return None
     return aws.s3.BucketObjectv2(
         "launcher",
-        bucket=bucket,
+        bucket=stack.upstream(AwsArtifacts).code_bucket,
         key=packaged_launcher.S3_KEY,
         content=packaged_launcher.program(),
         content_type="text/x-python",
@@ -164,8 +164,8 @@ def _definition_name(stack: Stack[Settings], name: str, spec: AwsContainer) -> s
 def _described(stack: Stack[Settings], name: str, spec: AwsContainer, need: Need, team: BatchTeam) -> dict[str, Any]:
     artifacts = stack.upstream(AwsArtifacts)
     return {
-        "takes_code": spec.may_launch(artifacts),
-        "code_uri": artifacts.code_bucket and f"s3://{artifacts.code_bucket}/{spec.team}",
+        "takes_code": spec.may_launch,
+        "code_uri": f"s3://{artifacts.code_bucket}/{spec.team}",
         "launches": spec.launcher,
         "reaches_index": stack.upstream(AwsNetwork).reaches_internet,
         "name": name,
@@ -188,7 +188,7 @@ def _publish(
         f"job-{name}",
         name=stack.names.path("jobs", spec.team, name),
         type="String",
-        tier="Advanced" if isinstance(text, str) and len(text) > runs.MAX_PARAMETER_BYTES else None,
+        tier="Advanced" if isinstance(text, str) and len(text) > MAX_PARAMETER_BYTES else None,
         insecure_value=text,
         tags=stack.tags(spec.team),
         opts=stack.on_aws(depends_on=[definition]),

@@ -63,10 +63,9 @@ class AwsContainer(Container):
     `python3` in the image. By default it does if the command starts with a well-known program such as `python`; sweeps,
     distributed jobs and jobs with `retries` or `idleTimeout` always use it."""
 
-    def may_launch(self, artifacts: AwsArtifacts) -> bool:
-        return (
-            bool(artifacts.code_bucket) and self.launcher is not False and job_limits.leaves_room_for_the_launcher(self)
-        )
+    @property
+    def may_launch(self) -> bool:
+        return self.launcher is not False and job_limits.leaves_room_for_the_launcher(self)
 
     @property
     def uses(self) -> list[Use]:

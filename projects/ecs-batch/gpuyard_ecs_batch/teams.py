@@ -39,17 +39,15 @@ class BatchTeam(Component):
         self._own = [
             each for each in (*stack.settings.jobs.values(), *stack.settings.tasks.values()) if each.team == team
         ]
-        data = [
-            *iam.team_data(stack.aws, stack.upstream(AwsArtifacts), team),
-            *mounts.access(stack, team, [use for each in self._own for use in each.uses]),
+        artifacts = stack.upstream(AwsArtifacts)
+        code = [
+            stack.aws.arn("s3", f"{artifacts.code_bucket}/{key}") for key in (packaged_launcher.S3_KEY, f"{team}/*")
         ]
-        if code := stack.upstream(AwsArtifacts).code_bucket:
-            data.append(
-                iam.allow(
-                    ["s3:GetObject"],
-                    [stack.aws.arn("s3", f"{code}/{key}") for key in (packaged_launcher.S3_KEY, f"{team}/*")],
-                )
-            )
+        data = [
+            *iam.team_data(stack.aws, artifacts, team),
+            *mounts.access(stack, team, [use for each in self._own for use in each.uses]),
+            iam.allow(["s3:GetObject"], code),
+        ]
         reports = stack.aws.arn("logs", f"log-group:{stack.names.path('usage', team)}:log-stream:{STREAM}")
         data += [iam.allow(["logs:PutLogEvents"], [reports]), iam.allow(SHELL_CHANNELS, ["*"])]
         self.job = ServiceRole(stack, "job", team, "ecs-tasks", data, team=team, acts_for_team=True)

@@ -77,7 +77,7 @@ class TeamIdentity(Component):
             ("checkpoints-bucket", checkpoints, "legacyBucketReader", None),
             ("data-bucket", data, "legacyBucketReader", None),
             ("own-data", data, "objectUser", artifacts.own_data_condition(team)),
-            *([("code", code, "objectViewer", None)] if (code := artifacts.gcp_code_buckets.get(team)) else ()),
+            ("code", artifacts.gcp_code_buckets[team], "objectViewer", None),
         ):
             gcp.storage.BucketIAMMember(
                 f"{team}/{name}",

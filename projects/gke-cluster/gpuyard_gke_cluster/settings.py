@@ -146,13 +146,17 @@ class Settings(ProjectSettings):
 
     def contract(self, context: Context, artifacts: GcpArtifacts, *, endpoint: Id, kubeconfig: Id) -> GkeCluster:
         teams = artifacts.gcp_checkpoint_buckets.keys() & context.environment.all_teams.keys()
+        accounts = {team: email_of(context, "team", team) for team in sorted(teams)}
         return GkeCluster(
             gke_cluster_name=cluster_name(context.names),
             gke_cluster_endpoint=endpoint,
             kubeconfig=kubeconfig,
             cluster_id=gke_context(context.gcp, context.names),
             node_pools={name: plan.record() for name, plan in self.plans(context).items() if name != SYSTEM},
-            team_accounts={team: email_of(context, "team", team) for team in sorted(teams)},
+            team_accounts=accounts,
+            service_account_annotations={
+                team: {"iam.gke.io/gcp-service-account": each} for team, each in accounts.items()
+            },
             team_buckets=artifacts.gcp_checkpoint_buckets,
             code_buckets=artifacts.gcp_code_buckets,
             log_views={team: f"{log_bucket_of(context, team)}/{ALL_LOGS}" for team in sorted(teams)},

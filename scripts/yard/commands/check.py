@@ -13,20 +13,20 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate settings, across projects, environments and personal stacks. Starts no engine and calls no cloud."""
-    from yard.repo import Repo, edits
-    from yard.repo import check as checking
-    from yard.repo import stacks as stacks_found
-    from yard.repo.scaffold.notices import upgrade_notices
+    from yard.repo import Repo, edits, stacks
+    from yard.repo.check import among_others
+    from yard.repo.check import check as check_stack
+    from yard.repo.scaffold.record import version_warnings
 
     repo = Repo.find()
-    stacks = stacks_found.of(repo)
-    names = [env, *(name for name, lender in stacks.personal.items() if lender == env)] if env else stacks.names
-    errors: list[Problem] = [] if env else [each for each in stacks.problems if not each.warning]
-    warnings = [*upgrade_notices(repo), *(each for each in stacks.problems if each.warning and not env)]
+    known = stacks.of(repo)
+    names = [env, *(name for name, lender in known.personal.items() if lender == env)] if env else known.names
+    errors: list[Problem] = [] if env else [each for each in known.problems if not each.warning]
+    warnings = [*version_warnings(repo.root), *(each for each in known.problems if each.warning and not env)]
     projects = 0
     for name in names:
         try:
-            checked = checking.among_others(repo, checking.check(repo, name))
+            checked = among_others(repo, check_stack(repo, name))
         except InvalidSettings as invalid:
             errors += invalid.problems
         else:

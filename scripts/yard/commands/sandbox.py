@@ -27,7 +27,7 @@ NEED_NO_CLUSTER = ("pulumi", "aws", "yard", "env", "printenv", "true")
 def _folder() -> Folder:
     from yard.repo import Repo
 
-    return Folder(Repo.find().root)
+    return Folder(Repo.locate().root)
 
 
 @app.command()

@@ -12,9 +12,7 @@ app = typer.Typer()
 
 Replace = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="PATH", help="A kept file or copy whose edits to give up. Repeat for more.", show_default=False
-    ),
+    typer.Option(metavar="PATH", help="A file or a copy whose edits to give up. Repeat for more.", show_default=False),
 ]
 
 
@@ -22,9 +20,9 @@ Replace = Annotated[
 def upgrade(replace: Replace = None, as_json: AsJson = False) -> None:
     """Bring this repo's entry points, workflows, schemas and pages up to the installed version. Deploys nothing."""
     from yard.repo import Repo
-    from yard.repo import upgrade as upgrading
+    from yard.repo.upgrade import upgrade as upgrade_repo
 
-    changes = upgrading.upgrade(Repo.find(), replace or ())
+    changes = upgrade_repo(Repo.locate(), replace or ())
     written = sorted({*changes.written, *changes.regenerated})
     if not as_json:
         _show(changes, written)
@@ -37,7 +35,6 @@ def upgrade(replace: Replace = None, as_json: AsJson = False) -> None:
             "converted": changes.converted,
             "written": written,
             "removed": sorted(changes.removed),
-            "keptCopies": changes.kept_copies,
             "keptFiles": changes.kept_files,
         }
     )
@@ -48,16 +45,12 @@ def _show(changes: "Changes", written: list[str]) -> None:
     sections = {
         "These now run the installed package's code:": changes.converted,
         "New, and in no environment until `yard add ENV PROJECT`:": [each for each in new if "projects/" in each],
-        "Kept, because you edited them. No fix reaches these copies:": [
-            f"{folder}: {', '.join(name.removeprefix(f'{folder}/') for name in edits)}"
-            for folder, edits in changes.kept_copies.items()
-        ],
         "Kept, because you edited them, though gpuyard's have changed:": changes.kept_files,
     }
     for heading, lines in sections.items():
         if lines:
             print(heading, *lines, sep="\n  ", end="\n\n")
-    if changes.kept_copies or changes.kept_files:
+    if changes.kept_files:
         print(
             "`yard upgrade --replace PATH` takes gpuyard's version of one. docs/upgrading.md says how to keep an edit."
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from gpuyard.errors import Problem
+from gpuyard.errors import Problem, Refusal
 from gpuyard.jobs.model import Job, Mode
 from gpuyard.jobs.published import AwsJob, HostShape, Record, Runnable
 from gpuyard.limits import batch, fargate
@@ -46,6 +46,11 @@ def plan(
     backend: Backend, job: Runnable, given: Overrides, environment: Environment, code: Archive | None = None
 ) -> Grid:
     """Refuses whatever the same values would be refused for in a settings file."""
+    if job.needs_a_deploy:
+        raise Refusal(
+            f"{job.name} was deployed by gpuyard 0.1, and this version can't start it. Have the platform team deploy "
+            "the environment once with `yard up`. Until then, its runs can still be listed, fetched and cancelled."
+        )
     job = backend.in_queue(job, given.queue) if given.queue else job
     declared, points = backend.declared(job), given.points()
     common = f"{stem(job.name)}-{''.join(secrets.choice(ID_CHARACTERS) for _ in range(6))}"
@@ -95,8 +100,8 @@ def _code_problems(job: Runnable, settings: Job, code: Archive) -> Iterator[Prob
     if not job.takes_code:
         yield Problem(
             ("code",),
-            f"{job.name} was deployed without the launcher that unpacks code. Have the repo brought up to date with "
-            "`yard upgrade`, and deployed again. On AWS, `launcher: false` or a very long `env` also keeps it out.",
+            f"{job.name} was deployed without the launcher that unpacks code. Remove its `launcher: false`, or "
+            "shorten its `command` and `env`, and deploy it again.",
         )
     if not settings.command:
         yield Problem(("code",), "The launcher can't see an image's own command. Give the whole command after `--`.")

@@ -13,6 +13,19 @@ from gpuyard.settings import layout, settings_file, stack_file
 from gpuyard.settings.environment import Environment, load_environment
 
 REPO_VARIABLE = "GPUYARD_REPO"
+RECORD = ".gpuyard.json"
+COPIED_PROJECTS = (
+    "artifacts",
+    "ci-access",
+    "ebs-storage",
+    "ec2-asg",
+    "ecs-batch",
+    "gke-cluster",
+    "k8s-jobs",
+    "network",
+)
+COPIED_PACKS = ("cost", "security", "training")
+"""Version 0.1.0 copied the code of these into each repo."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,18 @@ class Repo:
 
     @classmethod
     def find(cls) -> "Repo":
-        """The one that holds the working directory, else the one that GPUYARD_REPO names."""
+        """Locates the repo, and refuses one whose code can't run until `yard upgrade` has converted it."""
+        repo = cls.locate()
+        if copies := repo.copies():
+            raise Refusal(
+                f"This repo holds copies of gpuyard 0.1.0's code, which the installed version can't run: "
+                f"{', '.join(copies)}.\nCommit your work, and run `yard upgrade`."
+            )
+        return repo
+
+    @classmethod
+    def locate(cls) -> "Repo":
+        """Finds the repo that holds the working directory, else the one that GPUYARD_REPO names."""
         try:
             return cls(layout.find_root(Path.cwd()))
         except Refusal as outside:
@@ -37,6 +61,20 @@ class Repo:
     @property
     def projects(self) -> list[str]:
         return sorted(manifest.parent.name for manifest in self.root.glob("projects/*/Pulumi.yaml"))
+
+    def copies(self) -> dict[str, str]:
+        """Finds the projects and packs that still run on code copied from 0.1.0, as their packages by folder."""
+        packs = (name for name in COPIED_PACKS if not (self.root / "policies" / name / "pack.yaml").exists())
+        packages = {f"policies/{name}": f"{name}_rules" for name in packs}
+        packages |= {f"projects/{name}": name.replace("-", "_") for name in COPIED_PROJECTS}
+        # A later version's record tells a copy from a project of the user's that has the same name.
+        record = (self.root / RECORD).read_bytes() if (self.root / RECORD).is_file() else None
+        return {
+            folder: package
+            for folder, package in packages.items()
+            if any((self.root / folder / package).glob("*.py"))
+            and (record is None or f"{folder}/{package}/".encode() in record)
+        }
 
     def directory(self, project: str) -> Path:
         return self.root / "projects" / project

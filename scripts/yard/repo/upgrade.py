@@ -1,5 +1,6 @@
 """Works out what brings a repo's own files up to the installed version, and does it. Settings are never touched."""
 
+import shlex
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,8 +15,9 @@ from gpuyard.errors import Refusal, suggestion
 from gpuyard.settings import layout
 from yard.repo import Repo
 from yard.repo.reference.files import refresh
-from yard.repo.scaffold import copies, record, requirements, shipped
+from yard.repo.scaffold import record, requirements, shipped
 from yard.repo.scaffold.committed import committed_files
+from yard.repo.scaffold.copies import Copy
 from yard.repo.scaffold.example_settings import EXAMPLE
 from yard.repo.scaffold.record import Record, folder_of
 
@@ -38,8 +40,6 @@ class Changes:
     removed: list[str] = field(default_factory=list)
     converted: list[str] = field(default_factory=list)
     """The folders whose copy gives way to an entry point."""
-    kept_copies: dict[str, list[str]] = field(default_factory=dict)
-    """The edited files of each."""
     kept_files: list[str] = field(default_factory=list)
     regenerated: list[str] = field(default_factory=list)
 
@@ -85,10 +85,14 @@ class _Comparison:
         self.result = Changes(self.before, Record(version=installed, folders=folders, files={}))
 
     def changes(self) -> Changes:
-        found = copies.find(self.repo)
+        found = [Copy(self.repo.root, *each) for each in self.repo.copies().items()]
         for name in self.replace - {*self.texts, *self.before.files, *(copy.folder for copy in found)}:
             hint = suggestion(name, [*self.texts, *(copy.folder for copy in found)], "Name one that was kept.")
             raise Refusal(f'--replace: gpuyard supplies no file or copy "{name}". {hint}')
+        for copy in found:
+            if inside := [name for name in self.replace if name in copy.code]:
+                raise Refusal(f"--replace: {inside[0]} is part of a copy, which goes as a whole. Name {copy.folder}.")
+        self._refuse_edited([copy for copy in found if copy.folder not in self.replace])
         for copy in found:
             self._convert(copy)
         for name in sorted({*self.texts, *self.before.files}):
@@ -110,14 +114,19 @@ class _Comparison:
         exists = any((self.repo.root / folder / name).is_file() for name in ("Pulumi.yaml", "PulumiPolicy.yaml"))
         return exists == (folder in self.before.folders)
 
-    def _convert(self, copy: copies.Copy) -> None:
+    def _refuse_edited(self, copies: list[Copy]) -> None:
+        if edited := {copy.folder: edits for copy in copies if (edits := copy.edits(self.tracked))}:
+            files = "".join(f"  {name}\n" for names in edited.values() for name in names)
+            options = " ".join(f"--replace {shlex.quote(name)}" for name in sorted({*self.replace, *edited}))
+            raise Refusal(
+                f"Nothing was changed, because you have edited these copies of gpuyard 0.1.0's code:\n{files}"
+                "This version can't run them. Convert the repo first, and make your edits again before you deploy: "
+                "docs/upgrading.md will say where each kind goes. The copies stay in git's history. To convert it, run:"
+                f"\n  yard upgrade {options}"
+            )
+
+    def _convert(self, copy: Copy) -> None:
         edits, manifest = copy.edits(self.tracked), f"{copy.folder}/Pulumi.yaml"
-        if inside := [name for name in self.replace if name in copy.code]:
-            raise Refusal(f"--replace: {inside[0]} is part of a copy, which goes as a whole. Name {copy.folder}.")
-        if edits and copy.folder not in self.replace:
-            self.result.kept_copies[copy.folder] = edits
-            self.untouched.add(copy.folder)
-            return
         entry_point = f"{copy.folder}/__main__.py"
         self.result.converted.append(copy.folder)
         self.result.written[entry_point] = self.texts[entry_point]

@@ -1,7 +1,5 @@
 """The outputs of `artifacts`."""
 
-from pydantic import Field
-
 from gpuyard.contracts.base import Contract, Id
 
 
@@ -17,7 +15,7 @@ class AwsArtifacts(Contract):
     """Datasets and models, which every team reads. A team writes under `datasets/<team>/` and `models/<team>/`."""
     checkpoint_bucket: str
     """Checkpoints, under `<team>/`."""
-    code_bucket: str | None = None
+    code_bucket: str
     """What `yard job submit --code` sends, under `<team>/`. It is apart from checkpoints, which may expire."""
     repositories: dict[str, str]
     """Each ECR repository's URL."""
@@ -35,7 +33,7 @@ class GcpArtifacts(Contract):
     """Datasets and models, laid out as on AWS."""
     gcp_checkpoint_buckets: dict[str, str]
     """Each team's bucket of checkpoints."""
-    gcp_code_buckets: dict[str, str] = Field(default_factory=dict)
+    gcp_code_buckets: dict[str, str]
     """Each team's bucket for what `yard job submit --code` sends."""
     gcp_repositories: dict[str, str]
     """Each Artifact Registry repository's URL, which ends in its id."""

@@ -1,9 +1,8 @@
 """The outputs of the projects that run work on Kubernetes."""
 
 from functools import cache
-from typing import Any
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, create_model
 
 from gpuyard.contracts.base import Contract, Id, Record
 
@@ -66,15 +65,8 @@ class GkeCluster(KubernetesCluster):
     """Its DNS name, or its address if it has authorised networks."""
     team_accounts: dict[str, str]
     """The Google service account that each team's pods act as."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_annotations(cls, outputs: Any) -> Any:
-        accounts = outputs.get("team_accounts")
-        if not isinstance(accounts, dict):
-            return outputs
-        annotations = {team: {"iam.gke.io/gcp-service-account": account} for team, account in accounts.items()}
-        return {"service_account_annotations": annotations} | outputs
+    service_account_annotations: dict[str, dict[str, str]]
+    """What gives each team's pods their identity in the cloud."""
 
 
 class Jobs(Contract):

@@ -6,6 +6,8 @@ from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 
+from gpuyard.jobs.launcher.common import BAD_HOST, RECLAIMED
+
 # In the order in which they import each other.
 MODULES = (
     "common",
@@ -25,6 +27,8 @@ MODULES = (
     "workspace",
     "main",
 )
+RETRIED_EXIT_CODES = (str(RECLAIMED), str(BAD_HOST))
+"""With these the launcher asks Batch for another host."""
 S3_KEY = "_launcher/launcher.py"
 """In the code bucket. No team's name starts with an underscore."""
 HOST_NOTICES, NOTICES = "/var/lib/gpuyard/notices", "/gpuyard-notices"

@@ -68,6 +68,11 @@ class Runnable(Published):
     reaches_index: bool = True
     """Whether its network has a way out to a package index."""
 
+    @property
+    def needs_a_deploy(self) -> bool:
+        """Whether it is in format 1, whose runs can be listed, fetched and cancelled, but which starts no new one."""
+        return not self.takes_code
+
 
 class Record(Published):
     """What `yard job submit` notes on a run."""
@@ -107,9 +112,13 @@ class AwsJob(Runnable):
     tags: dict[str, str]
     """What each run is tagged with. Members may start only runs that carry their team's tag."""
     launcher_words: int | None = None
-    """How many words of the definition's command come before the job's own. Version 0.1 doesn't say."""
+    """How many words of the definition's command come before the job's own."""
     launches: bool | None = None
     """The job's `launcher` setting, which also decides for a command that is given at submission."""
+
+    @property
+    def needs_a_deploy(self) -> bool:
+        return self.launcher_words is None
 
     @property
     def on_fargate(self) -> bool:
@@ -121,6 +130,7 @@ class BatchJob(AwsJob):
     share_identifier: str
     pools: tuple[BatchPool, ...]
     attempts: int = 1
+    """The definition's. A researcher's `yard` 0.2 submits with this many, so without it a reclaim would end the run."""
     queues: tuple[str, ...] = ()
     """The queues that its team may use and that can run it, by their names in the settings."""
 

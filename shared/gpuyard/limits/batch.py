@@ -74,12 +74,6 @@ def fits(need: Need, host: Host) -> bool:
     return need.vcpus <= host.vcpus and need.memory_mib <= host.usable_memory_mib and need.gpus <= host.gpus
 
 
-def workers_per_host(need: Need, host: Host) -> int:
-    """Public since 0.1.0, and kept for programs written against it."""
-    pairs = ((host.vcpus, need.vcpus), (host.usable_memory_mib, need.memory_mib), (host.gpus, need.gpus))
-    return min((int(offered // wanted) for offered, wanted in pairs if wanted > 0), default=1)
-
-
 def misfit(need: Need, hosts: Sequence[Host]) -> tuple[str, str] | None:
     """The resource ("gpus", "cpus" or "memory") that no single host has enough of, and the most on offer, in words."""
     if not hosts or any(fits(need, host) for host in hosts):

@@ -26,7 +26,7 @@ from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.runtime.deployed import starting_command
 from gpuyard.runtime.forecast import PROVIDER, Forecast
 from gpuyard.runtime.relay import Relay
-from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, NO_DEBUG_LOG
+from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE
 
 UNLIMITED = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 THREADS = 8
@@ -41,7 +41,7 @@ def run(forecast: Forecast, relay: Relay) -> None:
     command = [sys.executable, *starting_command()]
     for flag, value in {"--monitor": address, "--engine": address, "--dry_run": "true"}.items():
         command[command.index(flag) + 1] = value
-    variables = os.environ | {JUDGED_ELSEWHERE: "true", NO_DEBUG_LOG: "true"}
+    variables = os.environ | {GUARDED_ELSEWHERE: "true"}
     if not pulumi.runtime.is_dry_run():
         variables.pop(PLANNED_OUTPUTS, None)  # The deploy reads the real ones.
     server.start()

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from gpuyard.contracts.base import PLANNED_OUTPUTS, Contract
 from gpuyard.errors import Refusal
 from gpuyard.project import AnyContract, Context
-from gpuyard.runtime.yard_variables import JUDGED_OUTPUTS
+from gpuyard.runtime.yard_variables import PREVIEWED_OUTPUTS
 
 
 class References:
@@ -46,7 +46,7 @@ class References:
                 f"{self._context.project} can't use the outputs of {project}/{self._context.stack_name}: {faults}.\n"
                 f"{project} must export {contract.__name__}. {self._advice(project)}"
             ) from None
-        if not _is_as_judged(found):
+        if not _is_as_previewed(found):
             raise Refusal(
                 f"Another deploy changed the outputs of {project} after they were read. Nothing was changed in "
                 f"{self._context.project}. Run the command again."
@@ -99,9 +99,9 @@ def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
     return _with_unknowns(outputs), [name for name, value in outputs.items() if '"[secret]"' in json.dumps(value)]
 
 
-def _is_as_judged(found: Contract) -> bool:
+def _is_as_previewed(found: Contract) -> bool:
     """No lock covers an upstream stack, so only the program can tell whether it got what was previewed."""
-    path = os.environ.get(JUDGED_OUTPUTS)
+    path = os.environ.get(PREVIEWED_OUTPUTS)
     judged = json.loads(Path(path).read_text(encoding="utf-8")).get(found.project) if path else None
     try:
         return judged is None or type(found).model_validate(judged) == found

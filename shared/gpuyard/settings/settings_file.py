@@ -82,13 +82,17 @@ def fold(word: str) -> str:
     return re.sub(r"[-_\s]", "", word).lower()
 
 
-def read(path: Path, name: str | None = None, *, any_encoding: bool = False) -> SettingsFile:
-    """`any_encoding` has no effect, here or in `text_of`: a guessed encoding would garble text in silence."""
-    reader = _Reader(name or str(path), read_by_pulumi=path.name.startswith("Pulumi"))
-    return reader.document(text_of(path, reader.name))
+def read(path: Path, name: str | None = None) -> SettingsFile:
+    """Reads a file. Errors cite it as `name`."""
+    return parse(text_of(path, name or str(path)), path, name or str(path))
 
 
-def text_of(path: Path, name: str, *, any_encoding: bool = False) -> str:
+def parse(text: str, path: Path, name: str) -> SettingsFile:
+    """Reads a text as if `path` held it."""
+    return _Reader(name, read_by_pulumi=path.name.startswith("Pulumi")).document(text)
+
+
+def text_of(path: Path, name: str) -> str:
     def refusal(message: str, line: int = 1) -> InvalidSettings:
         return InvalidSettings([Problem((), message, file=name, line=line)])
 

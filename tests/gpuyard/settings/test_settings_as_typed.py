@@ -79,10 +79,6 @@ def test_legacy_encoding_is_refused_and_never_guessed(yard, name):
     assert "Save the file as UTF-8" in problem["message"]
 
 
-def test_released_argument_is_still_taken(example):
-    assert settings_file.read(example.root / ENVIRONMENT, any_encoding=True).values["aws"]
-
-
 def test_accent_written_apart_from_its_letter_is_the_same_tag(yard):
     yard.set("environment", {"tags.owner": "Mu\u0308ller"})
     assert load_environment(yard.root, "dev").tags["owner"] == "Müller"

@@ -110,18 +110,19 @@ def test_queues_share_by_team_and_cancel_jobs_that_can_never_start(dev):
     assert dev.one("JobDefinition", "train")["schedulingPriority"] == 1
 
 
-def test_reclaims_are_retried_and_bugs_are_not(dev):
-    strategy = dev.one("JobDefinition", "train")["retryStrategy"]
-    rules = [{"action": "RETRY", "onStatusReason": "Host EC2*"}, {"action": "EXIT", "onReason": "*"}]
-    assert strategy == {"attempts": 10, "evaluateOnExits": rules}
+@pytest.mark.parametrize("name", ["pretrain", "tune", "score"])
+def test_definition_alone_retries_a_reclaim_or_a_bad_host_and_not_a_bug(prod, name):
+    """So a job from the AWS CLI or Airflow survives a spot notice too."""
+    strategy = prod.one("JobDefinition", name)["retryStrategy"]
+    reclaim, *others = strategy["evaluateOnExits"]
+    assert (strategy["attempts"], reclaim["action"]) == (10, "RETRY")
+    assert reclaim["onStatusReason"] == ("Your Spot Task was interrupted*" if name == "score" else "Host EC2*")
+    by_code = [{"action": "RETRY", "onExitCode": code} for code in ("88", "90")]
+    assert others == [*by_code, {"action": "EXIT", "onReason": "*"}]
 
 
-def test_definitions_have_as_many_exit_rules_as_the_release_gave_them_since_a_change_replaces_them(prod):
-    counts = {
-        name: len(prod.one("JobDefinition", name)["retryStrategy"]["evaluateOnExits"])
-        for name in ("pretrain", "tune", "score")
-    }
-    assert counts == {"pretrain": 3, "tune": 2, "score": 2}
+def test_replaced_definition_does_not_take_its_successor_with_it(dev):
+    assert dev.one("JobDefinition", "train").delete_before_replace
 
 
 def test_own_retries_leave_batchs_attempts_to_reclaims(prod):

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import sys
 
@@ -9,17 +8,15 @@ import yaml
 from support.programs import Yard
 from support.release import Release
 from support.repos import commit, git, initialised, own_files
-from yard.repo import Repo
-from yard.repo.scaffold import newer_settings, record, shipped
-from yard.repo.scaffold.notices import upgrade_notices
+from yard.repo import RECORD
+from yard.repo.scaffold import record, shipped
 
 pytestmark = pytest.mark.slow
 
 TRAINER = "examples/trainer/train.py"
 OWN_RULE = '''"""Our volumes."""
 
-from gpuyard.policy.resources import resources
-from gpuyard.policy.rules import rule
+from gpuyard.policy.rules import resources, rule
 
 
 @rule(resources("aws.ebs.Volume"))
@@ -82,11 +79,7 @@ def upgraded(repo, *options):
 
 
 def warnings(repo):
-    return {record.folder_of(each.file) or each.file: each.message for each in upgrade_notices(Repo(repo.root))}
-
-
-def digests_in(repo, folder):
-    return {name: record.digest_of_file(repo.root / name) for name in own_files(repo.root) if name.startswith(folder)}
+    return {each.file: each.message for each in record.version_warnings(repo.root)}
 
 
 def is_settings(name):
@@ -99,18 +92,10 @@ def test_record_of_the_first_release_is_what_it_wrote(released):
     assert record.of_first_release().files == {name: record.digest_of_file(released / name) for name in names}
 
 
-def test_settings_of_the_first_release_are_those_that_its_pages_list(released):
-    pages = {page.parent.name: page for page in released.glob("projects/*/README.md")}
-    pages[newer_settings.ENVIRONMENT] = released / "docs/settings.md"
-    tables = {owner: re.split("<!-- /?settings -->", page.read_text())[1] for owner, page in pages.items()}
-    listed = {owner: re.findall(r"^\| `(.+?)`", table, re.MULTILINE) for owner, table in tables.items()}
-    assert json.loads(newer_settings.FIRST_RELEASE.read_text()) == listed
-
-
 def test_unedited_repo_becomes_a_new_one_with_its_own_settings(old, example, tmp_path):
     before = own_files(old.root)
     report = upgraded(old)
-    assert (report["from"], report["keptCopies"], report["keptFiles"]) == ("0.1.0", {}, [])
+    assert (report["from"], report["keptFiles"]) == ("0.1.0", [])
     after, fresh = own_files(old.root), own_files(initialised(example, tmp_path / "fresh")[0].root)
     assert {name: after[name] for name in filter(is_settings, after)} == {
         name: before[name] for name in filter(is_settings, before)
@@ -126,27 +111,17 @@ def test_unedited_repo_becomes_a_new_one_with_its_own_settings(old, example, tmp
     assert git(old.root, "status", "--porcelain") == ""
 
 
-def test_check_tells_an_unconverted_repo_which_rules_and_settings_it_misses(old):
-    (old.root / "policies/cost/cost_rules/waste.py").unlink()
-    result = old.run("check", "dev", "--json")
-    said = {record.folder_of(each["file"]): each["message"] for each in result.json["warnings"] if not each["key"]}
-    assert result.status == 0
-    assert said.keys() == set(record.of_first_release().folders)
-    assert "gpu-capacity-reaches-zero" in said["policies/cost"]
-    assert "pools.<name>.teams" in said["projects/ecs-batch"]
-    assert all("yard upgrade" in message for message in said.values())
+@pytest.mark.parametrize("command", ["check", "preview dev", "up dev --yes", "destroy dev", "job list dev", "schemas"])
+def test_other_commands_say_to_upgrade_first(old, command):
+    result = old.run(*command.split())
+    assert result.status == 1
+    assert all(words in result.out + result.err for words in ("projects/network", "policies/cost", "`yard upgrade`"))
 
 
-def test_newer_setting_that_a_copy_would_ignore_is_warned_of_until_the_upgrade(old):
-    def warned():
-        return {each.dotted_key for each in upgrade_notices(Repo(old.root)) if each.key}
-
-    assert warned() == set()
-    old.set("ebs-storage", {"hosts.trainer.machine_image": "ami-0c3d4e5f607182930"})
-    old.set("environment", {"teams.vision.reads": ["s3://acme-datasets/imagenet"]})
-    assert warned() == {"hosts.trainer.machine_image", "teams.vision.reads"}
-    upgraded(old)
-    assert warned() == set()
+def test_project_of_the_users_with_the_name_of_one_that_was_copied_is_no_copy(new):
+    (new.root / "projects/gke-cluster/gke_cluster").mkdir(parents=True)
+    (new.root / "projects/gke-cluster/gke_cluster/settings.py").touch()
+    assert new.run("check").status == 0
 
 
 @pytest.mark.parametrize(
@@ -159,18 +134,14 @@ def test_newer_setting_that_a_copy_would_ignore_is_warned_of_until_the_upgrade(o
         "policies/cost/cost_rules/waste.py",
     ],
 )
-def test_edited_copy_is_kept_whole_and_named_until_it_is_given_up(old, name):
+def test_edited_copy_stops_the_upgrade_until_it_is_given_up(old, name):
     append(old, name)
-    folder = record.folder_of(name)
-    before = digests_in(old, folder)
-    report = upgraded(old)
-    assert report["keptCopies"] == {folder: [name]}
-    assert digests_in(old, folder) == before
-    assert list(warnings(old)) == [folder]
     commit(old.root)
-    assert f"{folder}: {name.removeprefix(f'{folder}/')}" in old.run("upgrade").out
+    folder, result = record.folder_of(name), old.run("upgrade")
+    assert (result.status, git(old.root, "status", "--porcelain")) == (1, "")
+    assert name in result.err and result.err.endswith(f"yard upgrade --replace {folder}\n")
     report = upgraded(old, "--replace", f"./{folder}/")
-    assert (report["converted"], report["keptFiles"], warnings(old)) == ([folder], [], {})
+    assert (folder in report["converted"], report["keptFiles"], warnings(old)) == (True, [], {})
     assert not any(b"# Ours." in text for text in own_files(old.root).values())
 
 
@@ -185,9 +156,10 @@ def test_rule_added_to_a_pack_goes_on_beside_the_installed_rules_if_it_can(old, 
         for rule in ("our-volumes-are-small", "gpu-capacity-reaches-zero")
     ]
     old.set("environment", {"exemptions": exemptions})
-    assert ("policies/cost" in upgraded(old)["converted"]) == converted
+    commit(old.root)
+    assert (old.run("upgrade").status == 0) == converted
     assert (old.root / "policies/cost/cost_rules/prices.py").exists() != converted
-    assert old.problems() == {}
+    assert (old.run("check").status == 0) == converted
 
 
 def test_line_endings_and_byte_order_marks_are_no_edits(old):
@@ -195,7 +167,7 @@ def test_line_endings_and_byte_order_marks_are_no_edits(old):
         if name.endswith((".py", ".md", ".yml", ".txt")):
             (old.root / name).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
     report = upgraded(old)
-    assert (report["keptCopies"], report["keptFiles"]) == ({}, [])
+    assert report["keptFiles"] == []
 
 
 def test_users_own_files_and_choices_survive(old):
@@ -208,7 +180,7 @@ def test_users_own_files_and_choices_survive(old):
         shutil.rmtree(old.root / folder)
     report = upgraded(old)
     after = own_files(old.root)
-    assert (report["keptFiles"], report["keptCopies"]) == (["Makefile"], {})
+    assert report["keptFiles"] == ["Makefile"]
     assert after["Makefile"].endswith(b"# Ours.\n") and after["policies/cost/config.json"] == b"{}"
     assert after["requirements.txt"].splitlines()[1:] == [b"pulumi-random>=4", b"uv"]
     assert b"# Ours." in after["projects/network/Pulumi.yaml"]
@@ -229,7 +201,7 @@ def test_users_own_files_and_choices_survive(old):
 def test_uncommitted_work_is_refused_and_left_alone(old, change, says):
     change(old)
     result = old.run("upgrade")
-    assert (result.status, (old.root / record.RECORD).exists()) == (1, False)
+    assert (result.status, (old.root / RECORD).exists()) == (1, False)
     assert (old.root / "projects/network/network/vpc.py").exists()
     assert says in result.err
 
@@ -249,7 +221,7 @@ def test_later_version_renews_what_is_unedited_and_names_the_rest(new, later_ver
     append(new, "requirements.lock", "pulumi-random==4.18.0\n")
     changed = dict.fromkeys((workflow, entry_point, "shared/customise.py", TRAINER, "docs/new.md"), "# Newer.\n")
     later_version(changed | {"docs/ci.md": None, "requirements.lock": "boto3==99\n"})
-    assert "yard upgrade" in warnings(new)[record.RECORD]
+    assert "yard upgrade" in warnings(new)[RECORD]
     report = upgraded(new)
     assert report["written"] == ["docs/new.md", entry_point, "requirements.lock"]
     assert (report["removed"], report["keptFiles"], warnings(new)) == (["docs/ci.md"], [workflow], {})
@@ -263,10 +235,10 @@ def test_later_version_renews_what_is_unedited_and_names_the_rest(new, later_ver
 
 def test_project_that_is_new_since_gets_an_entry_point_and_no_stack_file(new):
     shutil.rmtree(new.root / "projects/ec2-asg")
-    known = json.loads((new.root / record.RECORD).read_text())
+    known = json.loads((new.root / RECORD).read_text())
     known["folders"].remove("projects/ec2-asg")
     known["files"] = {name: digest for name, digest in known["files"].items() if "ec2-asg" not in name}
-    (new.root / record.RECORD).write_text(json.dumps(known))
+    (new.root / RECORD).write_text(json.dumps(known))
     upgraded(new)
     written = {path.name for path in (new.root / "projects/ec2-asg").iterdir() if path.suffix != ".sh"}
     assert written == {"Pulumi.yaml", "__main__.py", "README.md"}
@@ -282,8 +254,8 @@ def test_project_that_is_new_since_gets_an_entry_point_and_no_stack_file(new):
     ],
 )
 def test_record_that_is_newer_or_damaged_stops_an_upgrade_and_not_a_check(new, text, says):
-    (new.root / record.RECORD).write_text(text)
+    (new.root / RECORD).write_text(text)
     commit(new.root)
     assert says in new.run("upgrade").err
-    assert says in warnings(new)[record.RECORD]
+    assert says in warnings(new)[RECORD]
     assert git(new.root, "status", "--porcelain") == ""

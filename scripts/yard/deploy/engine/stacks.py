@@ -15,7 +15,7 @@ from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.errors import Refusal
 from gpuyard.policy.host.bundle import pack_arguments
 from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
-from gpuyard.runtime.yard_variables import JUDGED_ELSEWHERE, JUDGED_OUTPUTS, NO_DEBUG_LOG
+from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE, PREVIEWED_OUTPUTS
 from gpuyard.settings import layout, settings_file, stack_file
 from yard.clouds.target import BACKEND, Target
 from yard.deploy.engine import advice, frozen_copy, guard, protection, secrets_key, stale
@@ -32,8 +32,8 @@ Listing = dict[tuple[str, str], dict[str, Any]]
 """By project and stack."""
 
 # The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
-QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true", NO_DEBUG_LOG: "true"}
-JUDGING = {JUDGED_ELSEWHERE: "true"}
+QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true"}
+GUARDED = {GUARDED_ELSEWHERE: "true"}
 
 
 class Engine:
@@ -103,7 +103,7 @@ class Engine:
 
         The program is given the `planned` upstream outputs, and must find the `deployed` ones as they are said to be.
         """
-        variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(JUDGED_OUTPUTS, deployed)
+        variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(PREVIEWED_OUTPUTS, deployed)
         if project not in self.sizes:
             variables |= self._stand_in_stack(project, self._folder())
         arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
@@ -152,7 +152,7 @@ class Engine:
         arguments = ["up", "--yes", "--skip-preview", *self._packs, *self._settings(project, copy=False)]
         with protection.lifted(self.target, project, self.state(project), lifting) as (flags, previewed):
             arguments += [*flags, *guard.arguments(pack, export, self.files.repo.directory(project), previewed)]
-            result = self._operate(project, "deploy", arguments, self._passed(JUDGED_OUTPUTS, deployed))
+            result = self._operate(project, "deploy", arguments, self._passed(PREVIEWED_OUTPUTS, deployed))
         del self._states[project]
         if guard.has_refused(pack):
             result = _overtaken(project)
@@ -359,7 +359,7 @@ class Engine:
         **options: Any,
     ) -> Finished:
         command = self._command(arguments)
-        whole = self.target.variables | self.files.variables | QUIET | JUDGING | dict(variables or {})
+        whole = self.target.variables | self.files.variables | QUIET | GUARDED | dict(variables or {})
         return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)
 
     def _command(self, arguments: Sequence[str]) -> list[str]:

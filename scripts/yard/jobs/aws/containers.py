@@ -39,10 +39,7 @@ class OnAws:
 
 def own_launcher(job: AwsJob, container: Document) -> list[str]:
     """The words of the definition's command that come before the job's own."""
-    words = container.get("command", [])
-    if job.launcher_words is not None:
-        return list(words[: job.launcher_words])
-    return list(words[:4]) if words[:2] == ["sh", "-c"] and words[3:4] == ["gpuyard"] else []
+    return list(container.get("command", [])[: job.launcher_words])
 
 
 def declared_by(job: AwsJob, container: Document) -> Declared:
@@ -61,7 +58,7 @@ def declared_by(job: AwsJob, container: Document) -> Declared:
 def problems(request: Request, settings: Job, declared: Declared) -> Iterator[Problem]:
     if request.image:
         yield Problem(("image",), "AWS can't change the image of one run. Change `image` in the settings, and deploy.")
-    launcher_bytes = job_limits.ROOM_FOR_THE_LAUNCHER * request.job.takes_code
+    launcher_bytes = job_limits.ROOM_FOR_THE_LAUNCHER if request.job.takes_code else 0
     yield from job_limits.on_aws((), settings, declared.secrets, launcher_bytes)
 
 

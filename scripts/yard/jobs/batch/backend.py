@@ -9,8 +9,8 @@ from typing import Any
 
 from gpuyard.errors import Problem, Refusal
 from gpuyard.jobs import job_limits
-from gpuyard.jobs.launcher.common import BAD_HOST, RECLAIMED
 from gpuyard.jobs.model import Job, Mode
+from gpuyard.jobs.packaged_launcher import RETRIED_EXIT_CODES
 from gpuyard.jobs.published import CANCEL_REASON, BatchJob, HostShape, Runnable
 from gpuyard.limits import batch
 from yard.jobs import shells
@@ -78,8 +78,8 @@ class Batch(aws_containers.OnAws):
         elif request.workers >= batch.MIN_ARRAY_SIZE:
             shape["arrayProperties"] = {"size": request.workers}
         if request.timeout_seconds:
-            shape["timeout"] = {"attemptDurationSeconds": request.timeout_seconds * (_retries_in_place(job) + 1)}
-        shape |= retrying(job)
+            shape["timeout"] = {"attemptDurationSeconds": request.timeout_seconds * (job.retries + 1)}
+        shape |= _completed_retries(self._definition(job))
         answer = self._call(
             job.team,
             "submit_job",
@@ -135,7 +135,7 @@ class Batch(aws_containers.OnAws):
         return [whole(run, found[run.handle]) if run.handle in found else run for run in runs]
 
     def _front_of(self, team: str, queue: str) -> list[str]:
-        """The runs of the first hundred jobs. A role that version 0.1 made may not ask."""
+        """Lists the runs of a queue's first hundred jobs. A caller who may not ask still gets the rest of a listing."""
         with suppress(Denied):
             jobs = self._call(team, "get_job_queue_snapshot", jobQueue=queue).get("frontOfQueue", {}).get("jobs", ())
             return list(dict.fromkeys(each["jobArn"].rpartition("/")[2].partition(":")[0] for each in jobs))
@@ -188,7 +188,7 @@ class Batch(aws_containers.OnAws):
 
     def _overrides(self, job: BatchJob, request: Request) -> Document:
         variables = {"WORKER_COUNT": str(request.workers)}
-        if _retries_in_place(job):
+        if job.retries:
             variables["GPUYARD_TIMEOUT"] = str(request.timeout_seconds)
         if job.mode is Mode.DISTRIBUTED and bool(request.gpus) != bool(job.gpus) and PROCESSES not in request.env:
             variables[PROCESSES] = "gpu" if request.gpus else "1"
@@ -240,23 +240,15 @@ def _own(job: Runnable) -> BatchJob:
     return job
 
 
-def _retries_in_place(job: BatchJob) -> int:
-    """The launcher makes these within one of Batch's attempts. Version 0.1 left a distributed job's to Batch."""
-    return 0 if job.mode is Mode.DISTRIBUTED and job.launcher_words is None else job.retries
-
-
-def retrying(job: BatchJob) -> Document:
-    """What a submission adds to its definition's retry rules. A job that version 0.1 published keeps its own."""
-    if job.launcher_words is None:
+def _completed_retries(definition: Document) -> Document:
+    """Adds the launcher's exit codes to the retry rules of a definition that lacks them, as one of 0.2's does."""
+    strategy = definition.get("retryStrategy", {})
+    rules = strategy.get("evaluateOnExit", [])
+    named = {rule.get("onExitCode") for rule in rules}
+    lacking = [{"onExitCode": code, "action": "RETRY"} for code in RETRIED_EXIT_CODES if code not in named]
+    if not (rules and lacking) or len(lacking + rules) > batch.MAX_EXIT_RULES:
         return {}
-    rules = [
-        {"onStatusReason": batch.reclaimed_status_reason(job.on_fargate), "action": "RETRY"},
-        # A job that saves and exits before its host dies doesn't match the first rule.
-        {"onExitCode": str(RECLAIMED), "action": "RETRY"},
-        {"onExitCode": str(BAD_HOST), "action": "RETRY"},
-        {"onReason": "*", "action": "EXIT"},
-    ]
-    return {"retryStrategy": {"attempts": job.attempts, "evaluateOnExit": rules}}
+    return {"retryStrategy": strategy | {"evaluateOnExit": lacking + rules}}
 
 
 def _size(job: Document) -> int:

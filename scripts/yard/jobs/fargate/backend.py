@@ -58,8 +58,7 @@ class Fargate(containers.OnAws):
             cluster=task.cluster,
             taskDefinition=task.definition,
             launchType="FARGATE",
-            # The role of a task that version 0.1 deployed lacks what this needs.
-            enableExecuteCommand=task.launcher_words is not None,
+            enableExecuteCommand=True,
             networkConfiguration={"awsvpcConfiguration": network},
             overrides=_overrides(request, task, self._container(task), self._teams.own.aws.region),
             startedBy=request.id,

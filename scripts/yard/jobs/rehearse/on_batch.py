@@ -3,12 +3,10 @@
 import json
 import threading
 
-from gpuyard.jobs import packaged_launcher
-from gpuyard.jobs import published as runs
+from gpuyard.jobs import packaged_launcher, published
 from gpuyard.jobs.model import Mode
 from gpuyard.limits import batch
 from yard.jobs.aws import containers
-from yard.jobs.batch.backend import retrying
 from yard.jobs.rehearse.backend import Backend, Order, request_for
 from yard.jobs.rehearse.local_s3 import LocalS3
 from yard.jobs.rehearse.mock_run import Declaration, Document
@@ -36,12 +34,11 @@ class OnBatch(Backend):
 
     def __init__(self, declaration: Declaration, order: Order, watcher: Watcher) -> None:
         self._declaration, self._watcher, self._thread = declaration, watcher, threading.Thread()
-        published = next(each for each in declaration.all("Parameter") if each["declared"] == f"job-{order.name}")
-        job = runs.BatchJob.model_validate_json(published["insecureValue"])
+        parameter = next(each for each in declaration.all("Parameter") if each["declared"] == f"job-{order.name}")
+        job = published.BatchJob.model_validate_json(parameter["insecureValue"])
         self._definition = _described(next(e for e in declaration.all("JobDefinition") if e["name"] == job.definition))
         nodes = self._definition["nodeProperties"]
         container = nodes["nodeRangeProperties"][0]["container"] if nodes else self._definition["containerProperties"]
-        self._retrying = retrying(job)
         self.secrets = [each["name"] for each in container.pop("secrets", ())]
         container.pop("logConfiguration", None)
         self.request = request_for(job, containers.declared_by(job, container), order)
@@ -75,7 +72,6 @@ class OnBatch(Backend):
             shape = {"nodeOverrides": {"numNodes": self.workers, "nodePropertyOverrides": every}}
         elif self.request.workers > 1:
             shape["arrayProperties"] = {"size": self.workers}
-        shape |= self._retrying
         site = Site(account, watcher.root / "hosts", self._file_systems, watcher.ledger, start=watcher.start)
         self._job = BatchJob(site, self._definition, {"jobName": self.request.id, "jobQueue": "rehearsal", **shape})
         self._thread = threading.Thread(target=self._job.run, daemon=True)

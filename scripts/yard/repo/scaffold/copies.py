@@ -5,8 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuyard.policy.host.packs import DECLARATION
-from yard.repo import Repo
 from yard.repo.scaffold import record
 
 
@@ -15,18 +13,11 @@ class Copy:
     root: Path
     folder: str
     """Such as `projects/ecs-batch`."""
-
-    @property
-    def name(self) -> str:
-        return self.folder.partition("/")[2]
+    package: str
 
     @property
     def is_pack(self) -> bool:
         return self.folder.startswith("policies/")
-
-    @property
-    def package(self) -> str:
-        return f"{self.name}_rules" if self.is_pack else self.name.replace("-", "_")
 
     @property
     def code(self) -> dict[str, str]:
@@ -63,15 +54,3 @@ class Copy:
                 module = ".".join(filter(None, [self.package if node.level else None, node.module]))
                 found |= {module, *(f"{module}.{alias.name}" for alias in node.names)}
         return found
-
-
-def find(repo: Repo) -> list[Copy]:
-    def is_there(copy: Copy) -> bool:
-        folder = repo.root / copy.folder
-        if not (folder / copy.package).is_dir():
-            return False
-        if copy.is_pack:
-            return (folder / "PulumiPolicy.yaml").is_file() and not (folder / DECLARATION).exists()
-        return copy.name in repo.projects and repo.package(copy.name) == copy.package
-
-    return list(filter(is_there, (Copy(repo.root, folder) for folder in record.of_first_release().folders)))

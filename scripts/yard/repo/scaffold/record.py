@@ -1,6 +1,7 @@
 """What gpuyard wrote into a repo, so that an upgrade can tell it from what the user has edited since."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -9,10 +10,9 @@ from typing import Annotated
 from packaging.version import Version
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from gpuyard.errors import Refusal
+from gpuyard.errors import Problem, Refusal
+from yard.repo import RECORD
 from yard.repo.reference.tables import with_table
-
-RECORD = ".gpuyard.json"
 
 
 def _inside_the_repo(name: str) -> str:
@@ -52,6 +52,21 @@ def read(root: Path) -> Record:
         raise Refusal(
             f"{RECORD} is damaged, as by a merge. `yard` writes it: restore it from git, from either side."
         ) from None
+
+
+def version_warnings(root: Path) -> Iterator[Problem]:
+    """Warns if the repo's own files are of another version than the installed one."""
+    if not (root / RECORD).exists():
+        return
+    try:
+        own, installed = read(root).version, installed_version()
+    except Refusal as damaged:
+        yield Problem((), str(damaged), warning=True, file=RECORD)
+        return
+    if Version(own) != Version(installed):
+        fix = "yard upgrade" if Version(own) < Version(installed) else "make install"
+        message = f"This repo's own files are of gpuyard {own}, and {installed} is installed. Run `{fix}`."
+        yield Problem((), message, warning=True, file=RECORD)
 
 
 def digest(text: str) -> str:

@@ -132,6 +132,8 @@ def _deploy(session, declared):
         batch.create_job_queue(jobQueueName=queue["name"], state="ENABLED", priority=1, computeEnvironmentOrder=order)
     for each in declared.all("JobDefinition").values():
         shape = {key: json.loads(each[key]) for key in ("containerProperties", "nodeProperties") if each.get(key)}
+        retries = each["retryStrategy"]
+        shape["retryStrategy"] = {"attempts": int(retries["attempts"]), "evaluateOnExit": retries["evaluateOnExits"]}
         batch.register_job_definition(jobDefinitionName=each["name"], type=each["type"], **shape)
     ecs.create_cluster(clusterName=declared.one("ecs/cluster:Cluster")["name"])
     for each in declared.all("TaskDefinition").values():

@@ -99,11 +99,21 @@ def test_requirements_are_refused_where_no_index_can_be_reached(job, wire, code,
     assert "Add --code" in job("submit", "train", "--requirements", "a.txt", status=1).err
 
 
-def test_job_that_the_last_version_published_runs_but_takes_no_code(job, wire, code, published):
+def test_job_in_the_first_format_asks_for_a_deploy_and_its_runs_stay_in_reach(job, account, wire, published, tmp_path):
+    run = job("submit", "train").out.strip()
+    save(account, run, "model.pt", b"weights")
     published(takesCode=None, codeUri=None, launcherWords=None, queues=None)
-    assert "yard upgrade" in job("submit", "train", "--code", code, status=1).err
-    job("submit", "train", "--", "other")
-    assert wire.sent("SubmitJob")[0]["containerOverrides"]["command"][3:] == ["gpuyard", "other"]
+    assert "deploy the environment once" in job("submit", "train", status=1).err
+    assert len(wire.sent("SubmitJob")) == 1
+    assert run in job("list").out
+    job("fetch", run, str(tmp_path))
+    assert (tmp_path / "model.pt").read_bytes() == b"weights"
+    job("cancel", run)
+
+
+def test_job_without_the_launcher_takes_no_code(job, code, published):
+    published(takesCode=None)
+    assert "`launcher: false`" in job("submit", "train", "--code", code, status=1).err
 
 
 def test_fetch_gives_the_last_whole_checkpoint_and_what_the_job_put_there_itself(job, account, tmp_path):

@@ -23,11 +23,21 @@ def test_run_goes_from_submit_to_its_result(job, wire):
     assert not job("list", "--team", "speech", "--json").json["runs"]
 
 
-def test_run_is_retried_after_a_reclaim_or_a_bad_host_and_not_after_a_bug(job, wire):
+def test_run_keeps_its_definitions_retry_rules(job, wire):
     job("submit", "train")
-    reclaims = [{"onStatusReason": "Host EC2*", "action": "RETRY"}, {"onExitCode": "88", "action": "RETRY"}]
-    rules = [*reclaims, {"onExitCode": "90", "action": "RETRY"}, {"onReason": "*", "action": "EXIT"}]
-    assert wire.sent("SubmitJob")[0]["retryStrategy"] == {"attempts": 10, "evaluateOnExit": rules}
+    assert "retryStrategy" not in wire.sent("SubmitJob")[0]
+
+
+def test_run_of_a_definition_that_0_2_deployed_is_still_retried_after_a_notice_or_a_bad_host(job, wire, account):
+    [definition] = account.client("batch").describe_job_definitions(jobDefinitionName="gpuyard-dev_vision_train")[
+        "jobDefinitions"
+    ]
+    released = [{"onStatusReason": "Host EC2*", "action": "retry"}, {"onReason": "*", "action": "exit"}]
+    definition["retryStrategy"] = {"attempts": 10, "evaluateOnExit": released}
+    wire.answers["DescribeJobDefinitions"] = lambda _: {"jobDefinitions": [definition]}
+    job("submit", "train")
+    added = [{"onExitCode": code, "action": "RETRY"} for code in ("88", "90")]
+    assert wire.sent("SubmitJob")[0]["retryStrategy"] == {"attempts": 10, "evaluateOnExit": added + released}
 
 
 def test_overrides_reach_batch_as_typed(job, wire):
