@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuyard.errors import Refusal
-from gpuyard.settings import stack_file
+from gpuyard.settings import layout, stack_file, yaml_edits
 from yard_sandbox.folder import Folder
 
 SUFFIX = "-sandbox"
@@ -28,13 +28,15 @@ def generate(folder: Folder, environment: str) -> list[Path]:
         if not source.exists():
             target.unlink(missing_ok=True)
             continue
-        text = f"# Generated from {source.name} for the sandbox. Edits are lost.\n" + stack_file.rewritten(
+        text = yaml_edits.edited(
             source,
-            config={"gpuyard:environment": environment, "gpuyard:source": source.name},
+            layout.stack_file(manifest.parent.name, environment),
             # The real stack's key service and imported environments would need the real accounts.
             top={"encryptionsalt": SALT, "secretsprovider": None, "encryptedkey": None, "environment": None},
-            secure=lambda _: ENCRYPTED_PLACEHOLDER,
+            config={stack_file.ENVIRONMENT_KEY: environment, stack_file.SOURCE_KEY: source.name},
         )
+        text = yaml_edits.with_ciphertext(text, ENCRYPTED_PLACEHOLDER)
+        text = f"# Generated from {source.name} for the sandbox. Edits are lost.\n{text}"
         if not target.exists() or target.read_bytes() != text.encode():
             # Another command may be reading it.
             draft = folder.run / f"draft-{os.getpid()}-{threading.get_ident()}"

@@ -11,11 +11,12 @@ import pytest
 import yaml
 from botocore.exceptions import ClientError
 
+from gpuyard.settings import yaml_edits
 from support.cli import posing_as_current
 from support.programs import Yard
 from support.sandbox import copy_of_repo
 from yard.deploy import up
-from yard.deploy.bootstrap import state_transfer, yaml_edits
+from yard.deploy.bootstrap import state_transfer
 from yard.deploy.bootstrap.backends import Backend
 from yard.deploy.bootstrap.workplace import Workplace
 from yard_sandbox import rehearse

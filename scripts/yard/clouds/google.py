@@ -1,8 +1,7 @@
-"""Google's JSON APIs, as the user whom gcloud has signed in. `kubectl` on GKE acts as the same one."""
+"""Calls gcloud and Google's JSON APIs, as the user whom gcloud has signed in. `kubectl` on GKE acts as the same."""
 
 import json
 import shutil
-import subprocess
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 import urllib3
 
 from gpuyard.errors import Refusal
+from yard.clouds.programs import json_of, output_of
 
 ADDRESS = "https://{service}.googleapis.com"
 # Every call either reads, or writes an object that is named by its content.
@@ -20,6 +20,17 @@ RETRIES = urllib3.Retry(
     8, connect=2, status_forcelist=[429, 500, 502, 503], allowed_methods=None, backoff_factor=0.5, raise_on_status=False
 )
 TOKEN_SECONDS = 120
+
+
+def gcloud(variables: Mapping[str, str], *words: str) -> Any:
+    """Runs a gcloud command that only reads, and returns its answer."""
+    return json_of(["gcloud", *words, "--format=json", "--quiet"], variables)
+
+
+def access_token(variables: Mapping[str, str], *, application_default: bool = False) -> str:
+    """Gets a token for gcloud's own credentials, or for the application default ones, which Pulumi uses."""
+    whose = ["auth", "application-default"] if application_default else ["auth"]
+    return output_of(["gcloud", *whose, "print-access-token", "--quiet"], variables)
 
 
 class Google:
@@ -66,17 +77,15 @@ class Google:
             message = json.loads(response.data)["error"]["message"]
         except (ValueError, LookupError, TypeError):
             message = f"status {response.status}"
-        fix = "\nOnly a team's `members` in the environment file reach its files and logs." * (response.status == 403)
-        raise Refusal(f"Google's {service} API refused: {message}{fix}")
+        if response.status == 403:
+            message += "\nOnly a team's `members` in the environment file reach its files and logs."
+        raise Refusal(f"Google's {service} API refused: {message}")
 
     def _access_token(self) -> str:
         if time.monotonic() >= self._token_until:
-            command = ["gcloud", "auth", "print-access-token", "--quiet"]
             try:
-                done = subprocess.run(command, env=self._variables, capture_output=True, text=True, check=False)
-            except OSError:
-                raise Refusal("gcloud isn't on PATH. Install it, and run `gcloud auth login`.") from None
-            if done.returncode:
-                raise Refusal(f"gcloud has no credentials. Run `gcloud auth login`.\n{done.stderr.strip()}")
-            self._token, self._token_until = done.stdout.strip(), time.monotonic() + TOKEN_SECONDS
+                self._token = access_token(self._variables)
+            except Refusal as refusal:
+                raise Refusal(f"{refusal}\nInstall gcloud if need be, and run `gcloud auth login`.") from None
+            self._token_until = time.monotonic() + TOKEN_SECONDS
         return self._token

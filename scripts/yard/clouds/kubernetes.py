@@ -1,7 +1,9 @@
-"""The Kubernetes API as plain JSON, through the user's kubeconfig."""
+"""Calls the Kubernetes API with plain JSON. The sandbox uses it too, for its own cluster."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,8 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpuyard.errors import Refusal
-from gpuyard.jobs.workloads import Manifest
+
+Object = dict[str, Any]
 
 PAGE = 500
 GROUPS = {
@@ -33,7 +36,86 @@ class Missing(Refusal):
     """There is no such object."""
 
 
-class Api:
+class Client(ABC):
+    """Makes the requests. A subclass says how the cluster is reached, and words its failures."""
+
+    retries: urllib3.Retry | bool = RETRIES
+
+    @abstractmethod
+    def _connection(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
+        """Gives the pool, the server's address, and the headers that sign a request in."""
+
+    @abstractmethod
+    def _failure(self, status: int, message: str) -> Refusal:
+        """Makes the error for a request that failed. The status is 0 if no answer came."""
+
+    def call(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        """Makes one request. A PATCH is a merge patch."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        answer: Object = json.loads(self._request(method, path, body, kind, query).data)
+        return answer
+
+    def apply(self, path: str, body: Object, manager: str, **query: str) -> Object:
+        """Creates or changes an object by server-side apply."""
+        query["fieldManager"] = manager
+        answer: Object = json.loads(self._request("PATCH", path, body, "application/apply-patch+yaml", query).data)
+        return answer
+
+    def items(self, path: str, **query: str) -> list[Object]:
+        """Lists a collection, through all its pages."""
+        found: list[Object] = []
+        query["limit"] = str(PAGE)
+        while True:
+            page = self.call("GET", path, None, **query)
+            found += page["items"]
+            if not page["metadata"].get("continue"):
+                return found
+            query["continue"] = page["metadata"]["continue"]
+
+    def lines(self, path: str, **query: str) -> Iterator[str]:
+        """Yields the lines of a log or a watch as they come."""
+        response = self._request("GET", path, None, "application/json", query, streaming=True)
+        unfinished = b""
+        try:
+            while chunk := response.read1(1 << 16):
+                *whole, unfinished = (unfinished + chunk).split(b"\n")
+                yield from (line.decode(errors="replace") for line in whole)
+        except urllib3.exceptions.HTTPError as error:
+            raise self._failure(0, str(error)) from None
+        finally:
+            response.close()
+        if unfinished:
+            yield unfinished.decode(errors="replace")
+
+    def _request(
+        self, method: str, path: str, body: Object | None, kind: str, query: dict[str, str], *, streaming: bool = False
+    ) -> urllib3.BaseHTTPResponse:
+        pool, server, headers = self._connection()
+        # An apply patch is read as YAML, which has no escapes for surrogate pairs.
+        content = None if body is None else json.dumps(body, ensure_ascii="yaml" not in kind).encode()
+        try:
+            response = pool.request(
+                method,
+                f"{server}{path}?{urlencode(query)}",
+                body=content,
+                headers=headers | {"Content-Type": kind},
+                retries=self.retries,
+                timeout=urllib3.Timeout(connect=10, read=None if streaming else 60),
+                preload_content=not streaming,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise self._failure(0, str(getattr(error, "reason", error))) from None
+        if response.status < 400:
+            return response
+        message = f"status {response.status}"
+        with suppress(ValueError, LookupError, TypeError):
+            message = json.loads(response.data)["message"]
+        raise self._failure(response.status, message)
+
+
+class Api(Client):
+    """A cluster that a context of the user's kubeconfig names."""
+
     def __init__(self, variables: Mapping[str, str], context: str, login_hint: str) -> None:
         self._kubeconfig = variables.get("KUBECONFIG") or str(Path(variables.get("HOME", "~"), ".kube/config"))
         self._context = context
@@ -42,33 +124,6 @@ class Api:
     @property
     def kubectl_options(self) -> list[str]:
         return [f"--context={self._context}"]
-
-    def call(self, method: str, path: str, body: Manifest | None = None, **query: str) -> Manifest:
-        answer: Manifest = json.loads(self._request(method, path, body, query, streaming=False).data)
-        return answer
-
-    def items(self, path: str, **query: str) -> Iterator[Manifest]:
-        query["limit"] = str(PAGE)
-        while True:
-            page = self.call("GET", path, None, **query)
-            yield from page["items"]
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
-
-    def lines(self, path: str, **query: str) -> Iterator[str]:
-        response = self._request("GET", path, None, query, streaming=True)
-        unfinished = b""
-        try:
-            while chunk := response.read1(1 << 16):
-                *whole, unfinished = (unfinished + chunk).split(b"\n")
-                yield from (line.decode(errors="replace") for line in whole)
-        except urllib3.exceptions.HTTPError as error:
-            raise self._unreachable(error) from None
-        finally:
-            response.close()
-        if unfinished:
-            yield unfinished.decode(errors="replace")
 
     @cached_property
     def _client(self) -> Any:
@@ -81,37 +136,22 @@ class Api:
             reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
             raise Refusal(f'Your kubeconfig has no usable context "{self._context}": {reason}\n{self._hint}') from None
 
-    def _request(self, method: str, path: str, body: Manifest | None, query: dict[str, str], *, streaming: bool) -> Any:
+    def _connection(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
         settings = self._client.configuration
         # Asked each time, since the client renews a token that has expired.
         headers = {each["key"]: each["value"] for each in settings.auth_settings().values() if each["value"]}
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        try:
-            response = self._client.rest_client.pool_manager.request(
-                method,
-                f"{settings.host}{path}?{urlencode(query)}",
-                body=None if body is None else json.dumps(body),
-                headers=headers,
-                retries=RETRIES,
-                timeout=urllib3.Timeout(connect=10, read=None if streaming else 60),
-                preload_content=not streaming,
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise self._unreachable(error) from None
-        if response.status < 400:
-            return response
-        try:
-            message = json.loads(response.data)["message"]
-        except (ValueError, LookupError, TypeError):
-            message = f"status {response.status}"
-        if response.status == 401:
-            raise Refusal(f'The cluster "{self._context}" doesn\'t accept your credentials.\n{self._hint}')
-        if response.status == 403:
-            raise Denied(f"Kubernetes refused: {message}\nA team's `members` in the environment file may run its jobs.")
-        raise (Missing if response.status == 404 else Refusal)(f"Kubernetes refused: {message}")
+        return self._client.rest_client.pool_manager, settings.host, headers
 
-    def _unreachable(self, error: Exception) -> Refusal:
-        return Refusal(f'The cluster "{self._context}" didn\'t answer: {getattr(error, "reason", error)}\n{self._hint}')
+    def _failure(self, status: int, message: str) -> Refusal:
+        if status == 0:
+            return Refusal(f'The cluster "{self._context}" didn\'t answer: {message}\n{self._hint}')
+        if status == 401:
+            return Refusal(f'The cluster "{self._context}" doesn\'t accept your credentials.\n{self._hint}')
+        if status == 403:
+            return Denied(
+                f"Kubernetes refused: {message}\nA team's `members` in the environment file may run its jobs."
+            )
+        return (Missing if status == 404 else Refusal)(f"Kubernetes refused: {message}")
 
 
 def path_of(namespace: str, plural: str, name: str = "") -> str:

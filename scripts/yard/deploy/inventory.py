@@ -1,6 +1,5 @@
 """What the resources of a destroy hold right now: what would stop it halfway, and what would be lost."""
 
-import shutil
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +13,8 @@ from gpuyard.changes.steps import name_in
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
 from yard.clouds.aws import Account, code_of, refusal
+from yard.clouds.google import gcloud
 from yard.deploy import gate
-from yard.deploy.doctor.findings import json_of
 from yard.deploy.engine.results import StackResult
 from yard.deploy.engine.stacks import Engine
 
@@ -164,10 +163,7 @@ class _Inventory:
     def _gcloud(self, *words: str) -> list[Any]:
         if self._target.simulated:
             return []  # What it simulates can't be written to.
-        if not shutil.which("gcloud", path=self._target.variables.get("PATH")):
-            raise Refusal("gcloud isn't on PATH.")
-        command = ["gcloud", *words, f"--limit={MOST_COUNTED}", "--format=json", "--quiet"]
-        return list(json_of(command, self._target.variables))
+        return list(gcloud(self._target.variables, *words, f"--limit={MOST_COUNTED}"))
 
     def _gcs(self, bucket: Outputs) -> Iterator[Held]:
         url = f"gs://{bucket['name']}"

@@ -3,7 +3,6 @@
 import shlex
 import shutil
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -12,7 +11,7 @@ import yaml
 from packaging.version import Version
 
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.settings import layout
+from gpuyard.settings import layout, yaml_edits
 from yard.repo import Repo
 from yard.repo.reference.files import refresh
 from yard.repo.scaffold import record, requirements, shipped
@@ -131,7 +130,8 @@ class _Comparison:
         self.result.converted.append(copy.folder)
         self.result.written[entry_point] = self.texts[entry_point]
         if not copy.is_pack and self._is_edited(manifest) and manifest not in self.replace:
-            self.result.written[manifest] = _naming_the_package(self._text(manifest), self.texts[manifest], manifest)
+            section = {"gpuyard": yaml.safe_load(self.texts[manifest])["gpuyard"]}
+            self.result.written[manifest] = yaml_edits.edited(self.repo.root / manifest, manifest, section)
         staying = {entry_point}
         if copy.own_rules(self.tracked):
             staying.add(f"{copy.folder}/{copy.package}/__init__.py")
@@ -182,16 +182,6 @@ class _Comparison:
 
 def _is_written_once(name: str) -> bool:
     return any(fnmatch(name, pattern) for pattern in WRITTEN_ONCE)
-
-
-def _naming_the_package(own: str, supplied: str, name: str) -> str:
-    """Appending keeps the user's comments."""
-    section = {"gpuyard": yaml.safe_load(supplied)["gpuyard"]}
-    text = f"{own.rstrip()}\n{yaml.safe_dump(section)}"
-    with suppress(yaml.YAMLError):
-        if yaml.safe_load(text) == yaml.safe_load(own) | section:
-            return text
-    raise Refusal(f"A `gpuyard` section can't be added to the end of {name}. Write it as lines of `key: value`.")
 
 
 def _remove(path: Path) -> None:

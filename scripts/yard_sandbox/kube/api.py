@@ -1,22 +1,24 @@
-"""A small client for the sandbox's API server. The official one takes longer to import than a preview takes."""
+"""Reaches the sandbox's API server, without the official library, which takes longer to import than a preview takes."""
 
-import http.client
 import json
-import ssl
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
+
+import urllib3
+
+from gpuyard.errors import Refusal
+from yard.clouds.kubernetes import Client
 
 Object = dict[str, Any]
 
 LOOPBACK = "127.0.0.1"
-MERGE_PATCH = "application/merge-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
+MOST_CONNECTIONS_KEPT = 64
 
 
-class ApiError(Exception):
+class ApiError(Refusal):
     """The API server refused a request, or (with status 0) did not answer."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -24,14 +26,16 @@ class ApiError(Exception):
         self.status = status
 
 
-class Api:
+class Api(Client):
+    retries = False
+
     def __init__(self, kubeconfig: Path) -> None:
         try:
             config = json.loads(kubeconfig.read_text())
             cluster = config["clusters"][0]["cluster"]
             self._token = config["users"][0]["user"]["token"]
             server = urlsplit(cluster["server"])
-            self._tls = ssl.create_default_context(cafile=cluster["certificate-authority"])
+            self._pool = urllib3.PoolManager(ca_certs=cluster["certificate-authority"], maxsize=MOST_CONNECTIONS_KEPT)
         except (OSError, ValueError, LookupError) as error:
             raise ApiError(0, f"{kubeconfig} is not a sandbox's kubeconfig. Run `yard sandbox start`.") from error
         if server.hostname != LOOPBACK:
@@ -39,35 +43,26 @@ class Api:
         self.port = server.port
         self._discovered: dict[str, list[Object]] = {}
 
-    def call(
-        self, method: str, path: str, body: Object | None = None, content_type: str = "application/json", **query: str
-    ) -> Object:
-        with self._request(method, path, body, content_type, query, timeout=60) as response:
-            answer: Object = json.load(response)
-            return answer
-
     def find(self, path: str) -> Object | None:
         with tolerating(404):
             return self.call("GET", path)
         return None
 
-    def items(self, path: str, **query: str) -> list[Object]:
-        return list(self.call("GET", path, None, **query)["items"])
-
-    def apply(self, path: str, body: Object, manager: str, **query: str) -> Object:
-        return self.call("PATCH", path, body, APPLY_PATCH, fieldManager=manager, **query)
+    def merge_by_key(self, path: str, patch: Object) -> None:
+        """Sends a strategic merge patch, which keeps the items of a list that others have added."""
+        self._request("PATCH", path, patch, "application/strategic-merge-patch+json", {})
 
     def watch(self, path: str) -> Iterator[Object]:
         """Yields what there is, then each change until the server ends the stream."""
         present = self.call("GET", path)
         yield from ({"type": "ADDED", "object": item} for item in present["items"])
-        query = {"watch": "true", "resourceVersion": present["metadata"]["resourceVersion"]}
-        with self._request("GET", path, None, "application/json", query, timeout=None) as response:
-            for line in response:
-                yield json.loads(line)
+        yield from map(
+            json.loads, self.lines(path, watch="true", resourceVersion=present["metadata"]["resourceVersion"])
+        )
 
     def is_ready(self) -> bool:
-        with suppress(ApiError), self._request("GET", "/readyz", None, "application/json", {}, timeout=5):
+        with suppress(ApiError):
+            self._request("GET", "/readyz", None, "application/json", {})
             return True
         return False
 
@@ -86,25 +81,16 @@ class Api:
         resource = self.describe_kind(api_version, kind)
         if resource is None:
             raise ApiError(404, f"The sandbox's cluster serves no {kind} in {api_version}. Create its CRD first.")
-        scope = f"/namespaces/{quote(metadata.get('namespace') or 'default', safe='')}" * resource["namespaced"]
+        namespace = quote(metadata.get("namespace") or "default", safe="")
+        scope = f"/namespaces/{namespace}" if resource["namespaced"] else ""
         return f"{_group_path(api_version)}{scope}/{resource['name']}/{quote(metadata['name'], safe='')}"
 
-    @contextmanager
-    def _request(
-        self, method: str, path: str, body: Object | None, content_type: str, query: dict[str, str], timeout: int | None
-    ) -> Iterator[http.client.HTTPResponse]:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
-        # Apply patches are read as YAML, which has no surrogate-pair escapes.
-        content = None if body is None else json.dumps(body, ensure_ascii=False).encode()
-        try:
-            with closing(http.client.HTTPSConnection(LOOPBACK, self.port, timeout=timeout, context=self._tls)) as link:
-                link.request(method, f"{path}?{urlencode(query)}", content, headers)
-                response = link.getresponse()
-                if response.status >= 400:
-                    raise ApiError(response.status, _message_of(response.read()))
-                yield response
-        except (OSError, http.client.HTTPException) as error:
-            raise ApiError(0, f"The sandbox's cluster did not answer ({error}). Run `yard sandbox start`.") from error
+    def _connection(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
+        return self._pool, f"https://{LOOPBACK}:{self.port}", {"Authorization": f"Bearer {self._token}"}
+
+    def _failure(self, status: int, message: str) -> ApiError:
+        unanswered = f"The sandbox's cluster did not answer ({message}). Run `yard sandbox start`."
+        return ApiError(status, message if status else unanswered)
 
 
 @contextmanager
@@ -123,9 +109,3 @@ def namespaced(plural: str, namespace: str, name: str) -> str:
 
 def _group_path(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-
-
-def _message_of(content: bytes) -> str:
-    with suppress(ValueError, LookupError, TypeError):
-        return str(json.loads(content)["message"])
-    return content.decode(errors="replace").strip()

@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
-from yard_sandbox.kube.api import MERGE_PATCH, Api, ApiError, Object, tolerating
+from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
 
 GROUP = "kueue.x-k8s.io"
 QUEUE_LABEL = f"{GROUP}/queue-name"
@@ -52,4 +52,4 @@ def _admit_jobs(api: Api) -> None:
         if api.find(f"/apis/{GROUP}/v1beta2/namespaces/{namespace}/localqueues/{queue}"):
             admission = {"metadata": {"labels": {ADMITTED: "true"}}, "spec": {"suspend": False}}
             with tolerating(404):
-                api.call("PATCH", f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", admission, MERGE_PATCH)
+                api.call("PATCH", f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}", admission)

@@ -9,6 +9,8 @@ TESTED = "3.259.0"
 """The newest that the tests have run on. `yard` installs it, and the workflows pin it."""
 OLDEST_SAFE = (3, 256)
 """Before 3.252 an import can delete the live resource, and before 3.256 there is no --ignore-protect."""
+TEMPORARY_ACCOUNT = "PULUMI_EPHEMERAL_AGENT_ACCOUNT"
+"""How a new CLI starts its notice of an account that it made because nobody was logged in."""
 OWN_BACKENDS_ORGANIZATION = "organization"
 """What every stack belongs to in a bucket or a folder."""
 

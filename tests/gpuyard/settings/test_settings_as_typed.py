@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from gpuyard.settings import settings_file, stack_file
+from gpuyard.settings import settings_file, stack_file, yaml_edits
 from gpuyard.settings.environment import load_environment
 from gpuyard.settings.units import GIB, parse_duration, parse_size, show_duration
 from support.programs import Yard
@@ -196,7 +196,7 @@ def test_copy_of_a_stack_file_keeps_every_spelling(tmp_path):
     path = tmp_path / "Pulumi.dev.yaml"
     path.write_text('config: {p:a: [3.10, "3.10", 010, 2026-01-02T03:04:05Z, "no", {b: }], p:c: {secure: old}}')
     before = stack_file.read(path, "p", "").settings.values
-    path.write_text(stack_file.rewritten(path, config={"gpuyard:environment": "dev"}, secure=lambda _: "new"))
+    path.write_text(yaml_edits.with_ciphertext(yaml_edits.edited(path, "", {}, {"gpuyard:environment": "dev"}), "new"))
     after = stack_file.read(path, "p", "")
     assert (after.settings.values["a"], after.settings.values["c"].text, after.environment) == (
         before["a"],

@@ -11,7 +11,6 @@ from support.programs import change_settings
 from support.sandbox import REPO, copy_of_repo
 from yard_sandbox import rehearse, tools
 from yard_sandbox.kube import CONTEXT
-from yard_sandbox.kube.api import MERGE_PATCH
 
 pytestmark = pytest.mark.slow
 
@@ -113,7 +112,7 @@ def test_up_neither_undoes_an_admission_nor_starts_a_finished_job_again(dev):
     queued = dev.run_of("queued")
     assert not dev.api.pods(queued)
     admission = {"spec": {"suspend": False, "template": {"spec": {"nodeSelector": {"kubernetes.io/os": "linux"}}}}}
-    dev.api.call("PATCH", dev.api.path_of(dev.api.job(queued)), admission, MERGE_PATCH, fieldManager="kueue")
+    dev.api.call("PATCH", dev.api.path_of(dev.api.job(queued)), admission, fieldManager="kueue")
     assert dev.api.ending(queued)["type"] == "Complete"
     before = dev.api.items("/apis/batch/v1/jobs")
     dev.up("k8s-jobs", "--refresh", "--expect-no-changes")

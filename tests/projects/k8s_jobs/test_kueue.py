@@ -12,7 +12,6 @@ from gpuyard_k8s_jobs.quotas import own_quotas
 from support.kube import Inspector, bare_cluster, eventually
 from support.programs import Yard
 from yard_sandbox.kube import kueue
-from yard_sandbox.kube.api import MERGE_PATCH
 
 FLEX = {"machineType": "a3-highgpu-8g", "capacity": "flex-start", "maxNodes": 2, "zones": "us-central1-a"}
 ON_FLEX = {"jobs.finetune.pool": "flex", "jobs.finetune.workers": 2, "jobs.finetune.gpus": 8}
@@ -158,7 +157,7 @@ def test_run_that_gives_its_gpus_back_loses_no_retry(yard, tmp_path):
         api.deploy(program)
 
         def suspend(value):
-            api.call("PATCH", api.path_of(program.one("Job").inputs), {"spec": {"suspend": value}}, MERGE_PATCH)
+            api.call("PATCH", api.path_of(program.one("Job").inputs), {"spec": {"suspend": value}})
 
         eventually(lambda: [pod for pod in api.pods(name) if pod["status"]["phase"] == "Running"])
         suspend(True)

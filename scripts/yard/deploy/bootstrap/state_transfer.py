@@ -13,10 +13,10 @@ from typing import Any
 from gpuyard.changes.state import ROOT
 from gpuyard.contracts import CiAccess
 from gpuyard.errors import Refusal
-from gpuyard.settings import layout, settings_file
+from gpuyard.settings import layout, settings_file, yaml_edits
 from yard.clouds.target import Target
 from yard.deploy import up
-from yard.deploy.bootstrap import obstacles, pending, yaml_edits
+from yard.deploy.bootstrap import obstacles, pending
 from yard.deploy.bootstrap.backends import Backend, Exported, NoBucket, resources_in
 from yard.deploy.bootstrap.workplace import Workplace
 from yard.deploy.report.model import Report
@@ -164,7 +164,7 @@ class _Run:
             places["secretsProvider"] = str(access.secrets_provider)
         for file, top, config in ((cited, key, number), (layout.environment_file(self.target.name), places, {})):
             if top or config:
-                yaml_edits.set_keys(root, file, top, config)
+                yaml_edits.set_keys(root / file, file, top, config)
                 self.outcome.changed_files.append(file)
 
 

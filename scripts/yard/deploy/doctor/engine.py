@@ -5,9 +5,10 @@ from pathlib import Path
 
 from gpuyard.contracts import CiAccess
 from gpuyard.errors import Refusal
+from gpuyard.runtime.pulumi_cli import TEMPORARY_ACCOUNT
+from yard.clouds.programs import json_of, output_of
 from yard.clouds.target import DOWNLOADS
-from yard.deploy.doctor.findings import Finding, Status, json_of, output_of
-from yard.deploy.engine.advice import TEMPORARY_ACCOUNT
+from yard.deploy.doctor.findings import Finding, Status
 from yard.repo.check import Checked
 
 

@@ -1,25 +1,18 @@
 """What a check finds."""
 
-import json
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
-from typing import Any
 
 from botocore.config import Config
 
-from gpuyard.errors import Refusal
 from gpuyard.settings import external_ids
 from gpuyard.settings.costs import CostLine
 from gpuyard.settings.external_ids import Kind, Thing
 from gpuyard.settings.names import Names
-from yard.deploy.engine.advice import TEMPORARY_ACCOUNT
 from yard.repo import Repo
 from yard.repo.check import Checked
 
-PATIENCE_SECONDS = 60
 BRISK = Config(retries={"mode": "standard", "total_max_attempts": 3}, connect_timeout=5, read_timeout=30)
 MADE = (Kind.BUCKET, Kind.GOOGLE_BUCKET, Kind.ROLE, Kind.KEY)
 
@@ -95,35 +88,3 @@ def against_zones(lines: Mapping[str, CostLine], offered: Mapping[str, set[str]]
             message = f"{pool}: {name} isn't offered in {' or '.join(line.zones) or 'the region'}."
             found.append(Finding("zones", status, message, fix))
     return found or [Finding("zones", Status.OK, f"{service} offers {', '.join(sorted(offered))} where they are used.")]
-
-
-def output_of(command: Sequence[str | Path], variables: Mapping[str, str]) -> str:
-    name = Path(command[0]).name
-    try:
-        done = subprocess.run(
-            command,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PATIENCE_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"{name} gave no answer in {PATIENCE_SECONDS} s.") from None
-    except OSError as error:
-        raise Refusal(f"{name} can't be run: {error.strerror}.") from None
-    if TEMPORARY_ACCOUNT in done.stderr:
-        raise Refusal(f"{name} uses a temporary account, whose state is lost unless it is claimed.\n{done.stderr}")
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"{name} exited with status {done.returncode}."]
-        raise Refusal(next((line for line in lines if line.lower().startswith("error")), lines[0]))
-    return done.stdout.strip()
-
-
-def json_of(command: Sequence[str | Path], variables: Mapping[str, str]) -> Any:
-    try:
-        return json.loads(output_of(command, variables))
-    except ValueError:
-        raise Refusal(f"{Path(command[0]).name} didn't answer in JSON.") from None

@@ -10,8 +10,9 @@ from gpuyard.jobs.workloads import cluster_name
 from gpuyard.settings.environment import Gcp
 from gpuyard.settings.external_ids import Kind, Thing
 from gpuyard.settings.names import Names
+from yard.clouds.google import access_token, gcloud
 from yard.deploy.doctor import google_quotas
-from yard.deploy.doctor.findings import Finding, Status, against_zones, json_of, named_outside, output_of, pools
+from yard.deploy.doctor.findings import Finding, Status, against_zones, named_outside, pools
 from yard.repo import Repo
 from yard.repo.check import Checked
 
@@ -20,7 +21,7 @@ PLUGIN = "gke-gcloud-auth-plugin"
 
 def examine(repo: Repo, checked: Checked, gcp: Gcp, variables: Mapping[str, str]) -> Iterator[Finding]:
     def ask(*words: str) -> Any:
-        return json_of(["gcloud", *words, f"--project={gcp.project}", "--format=json", "--quiet"], variables)
+        return gcloud(variables, *words, f"--project={gcp.project}")
 
     lines = dict(pools(checked, on_aws=False))
     if not shutil.which("gcloud", path=variables.get("PATH")):
@@ -34,7 +35,7 @@ def examine(repo: Repo, checked: Checked, gcp: Gcp, variables: Mapping[str, str]
         # Pulumi uses these, and not gcloud's own.
         fix = "gcloud auth application-default login"
         if not variables.keys() & {"GOOGLE_CREDENTIALS", "GOOGLE_OAUTH_ACCESS_TOKEN"}:
-            output_of(["gcloud", "auth", "application-default", "print-access-token", "--quiet"], variables)
+            access_token(variables, application_default=True)
         fix = "Run `gcloud auth login`, or correct gcp.project in the environment file."
         project = ask("projects", "describe", gcp.project)
     except Refusal as refusal:

@@ -3,9 +3,6 @@
 from yard.clouds.target import Target
 from yard.deploy.engine.cloud_queue import ONE_AT_A_TIME
 
-TEMPORARY_ACCOUNT = "PULUMI_EPHEMERAL_AGENT_ACCOUNT"
-"""How a new CLI starts its notice of an account that it made because nobody was logged in."""
-
 
 def on_error(target: Target, project: str, error: str) -> str:
     if "currently locked" in error or "Another update is currently in progress" in error:

@@ -14,9 +14,9 @@ from gpuyard.changes.state import State
 from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.errors import Refusal
 from gpuyard.policy.host.bundle import pack_arguments
-from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
+from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION, TEMPORARY_ACCOUNT
 from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE, PREVIEWED_OUTPUTS
-from gpuyard.settings import layout, settings_file, stack_file
+from gpuyard.settings import layout, settings_file, stack_file, yaml_edits
 from yard.clouds.target import BACKEND, Target
 from yard.deploy.engine import advice, frozen_copy, guard, protection, secrets_key, stale
 from yard.deploy.engine.cloud_queue import Turns
@@ -70,7 +70,7 @@ class Engine:
     def _list(self) -> Listing:
         # Outside any project, every name comes with its project's and its organisation's.
         listed = self.must("", "stack", "ls", "--all", "--json", folder=self._scratch)
-        if advice.TEMPORARY_ACCOUNT in listed.err:
+        if TEMPORARY_ACCOUNT in listed.err:
             raise Refusal(advice.on_temporary_account(self.target, listed.err))
         stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.out)}
         owners = {name[0] for name in stacks if len(name) > 2}
@@ -285,9 +285,8 @@ class Engine:
         if not source.exists():
             source = copied
             source.touch()
-        copied.write_text(
-            stack_file.rewritten(source, top={"secretsprovider": self._secrets_provider}), encoding="utf-8"
-        )
+        cited = layout.stack_file(project, self.target.stack)
+        copied.write_bytes(yaml_edits.edited(source, cited, {"secretsprovider": self._secrets_provider}).encode())
         return [f"--config-file={copied}"]
 
     def _stand_in_stack(self, project: str, folder: Path) -> dict[str, str]:

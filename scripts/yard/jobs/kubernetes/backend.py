@@ -140,9 +140,7 @@ class Kubernetes:
         return self._run_of(created)
 
     def runs(self, prefix: str = "") -> Iterator[Run]:
-        jobs = self._everywhere(
-            lambda space: list(self._api.items(path_of(space, "jobs"), labelSelector=workloads.JOB))
-        )
+        jobs = self._everywhere(lambda space: self._api.items(path_of(space, "jobs"), labelSelector=workloads.JOB))
         return (self._run_of(job) for job in jobs if job["metadata"]["name"].startswith(prefix))
 
     def refresh(self, run: Run) -> Run:
@@ -160,7 +158,7 @@ class Kubernetes:
     def objects_of(self, team: str, plural: str, **query: str) -> list[Manifest] | None:
         """None if the caller may not see them."""
         with suppress(Denied):
-            return list(self._api.items(path_of(workloads.namespace_of(team), plural), **query))
+            return self._api.items(path_of(workloads.namespace_of(team), plural), **query)
         return None
 
     def session(self, run: Run, wish: shells.Wish) -> shells.Session:

@@ -10,7 +10,6 @@ from yard_sandbox.kube.node.container import START_ERROR, Container, now
 from yard_sandbox.kube.node.machine import Machine, NotYet
 from yard_sandbox.kube.node.peers import Unresolvable
 
-STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 POLL_SECONDS = 0.2
 # A Job's Service may be created just after it.
 SERVICE_SECONDS = 10
@@ -128,5 +127,5 @@ class Pod(threading.Thread):
             # The uid keeps the report from a later pod of the same name.
             patch = {"metadata": {"uid": self._pod["metadata"]["uid"]}, "status": status}
             with tolerating(404, 409):
-                self._machine.api.call("PATCH", f"{self._path}/status", patch, STRATEGIC_PATCH)
+                self._machine.api.merge_by_key(f"{self._path}/status", patch)
             self._reported = status

@@ -33,7 +33,7 @@ def reporting_errors(handler: Handler) -> Handler:
             return releases.answer(handler.__name__, request)
         try:
             return handler(provider, request, context)
-        except (ApiError, NotReady, Refusal) as error:
+        except (NotReady, Refusal) as error:
             return context.abort(grpc.StatusCode.UNKNOWN, str(error))
 
     return handle

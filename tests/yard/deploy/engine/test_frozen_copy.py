@@ -80,7 +80,7 @@ BEFORE, SALT = "config:\n  p:a: 1\n", "encryptionsalt: v1:abc\n"
         (BEFORE, SALT + BEFORE),
         ("config:\n  p:a: 2  # why", 'config:\n  p:a: 2  # why\nencryptionsalt: "v1:abc"\n'),
         ("encryptionsalt: v1:other\n", None),
-        ("{config: {}}", None),
+        ("{config: {}}", '{"encryptionsalt": "v1:abc", config: {}}'),
     ],
 )
 def test_key_that_pulumi_writes_reaches_the_real_file_and_overwrites_no_edit(tmp_path, meanwhile, after):

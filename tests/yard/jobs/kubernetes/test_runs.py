@@ -19,7 +19,7 @@ from yard.jobs.kubernetes import backend
 from yard.jobs.kubernetes.usage import OnKubernetes
 from yard.jobs.usage.model import Usage, totals
 from yard_sandbox.kube import CONTEXT
-from yard_sandbox.kube.api import MERGE_PATCH, ApiError
+from yard_sandbox.kube.api import ApiError
 
 pytestmark = pytest.mark.slow
 
@@ -186,7 +186,7 @@ def test_pod_that_a_kubelet_rejects_is_replaced_though_the_job_has_no_retries(ad
     admin.why(run)
     (first,) = api.pods(run.id)
     rejected = {"phase": "Failed", "reason": "NodeAffinity", "conditions": None, "containerStatuses": None}
-    api.call("PATCH", f"{api.path_of_pod(first)}/status", {"status": rejected}, MERGE_PATCH)
+    api.call("PATCH", f"{api.path_of_pod(first)}/status", {"status": rejected})
     eventually(lambda: len(api.pods(run.id)) == 2 or admin.backend.refresh(run).state.is_over)
     assert admin.backend.refresh(run).state is State.WAITING
 
