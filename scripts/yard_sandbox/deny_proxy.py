@@ -18,7 +18,7 @@ class _Refuser(BaseHTTPRequestHandler):
         pass
 
 
-def raise_wall() -> str:
+def start_deny_proxy() -> str:
     """Returns its host and port."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Refuser)
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -34,7 +34,7 @@ from yard_sandbox.clusters import Clusters
 from yard_sandbox.containers import places
 from yard_sandbox.containers.ledger import Ledger, family_of
 from yard_sandbox.control import SOCKET_FOLDER_PREFIX
-from yard_sandbox.deny_proxy import raise_wall
+from yard_sandbox.deny_proxy import start_deny_proxy
 from yard_sandbox.folder import PLUGINS, Folder
 from yard_sandbox.kube import CONTEXT
 from yard_sandbox.properties import Object
@@ -52,9 +52,9 @@ class Supervisor:
         self._ledger = Ledger(folder.processes)
         self._stores: dict[str, Store] = defaultdict(Store)
         self.clusters = Clusters(folder, lambda environment: self._stores[environment].listing())
-        self._wall = raise_wall()
-        walled = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://{self._wall}")
-        walled |= {"NO_PROXY": LOOPBACK, "no_proxy": LOOPBACK, "GCE_METADATA_HOST": self._wall}
+        self._proxy = start_deny_proxy()
+        proxied = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), f"http://{self._proxy}")
+        proxied |= {"NO_PROXY": LOOPBACK, "no_proxy": LOOPBACK, "GCE_METADATA_HOST": self._proxy}
         # Bound here, so that callers can queue up while moto is still importing.
         with socket.create_server((LOOPBACK, 0), backlog=512) as listener:
             self._endpoint = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
@@ -62,7 +62,7 @@ class Supervisor:
                 [sys.executable, "-m", "yard_sandbox.aws.server", str(listener.fileno())],
                 env={
                     **os.environ,
-                    **walled,
+                    **proxied,
                     "AWS_ENDPOINT_URL": self._endpoint,
                     places.ROOT_VARIABLE: str(folder.root),
                 },
@@ -70,7 +70,7 @@ class Supervisor:
                 stdout=sys.stderr,
             )
         self._ledger.remember(self._moto.pid)
-        variables = walled | {
+        variables = proxied | {
             # S3 Control puts the account in front of the host's name. moto answers such a request as its own.
             **dict.fromkeys(("HTTP_PROXY", "http_proxy"), self._endpoint),
             # The AWS provider's mode for replaying tests drops its pauses between polls, a minute for some resources.
@@ -107,7 +107,7 @@ class Supervisor:
         return {
             "pid": os.getpid(),
             "aws": self._endpoint,
-            "wall": self._wall,
+            "wall": self._proxy,
             "kubeContext": CONTEXT,
             "runPods": self.clusters.run_pods,
         }

@@ -15,7 +15,6 @@ from gpuyard.settings import yaml_edits
 from support.cli import posing_as_current
 from support.programs import Yard
 from support.sandbox import copy_of_repo
-from yard.deploy import up
 from yard.deploy.bootstrap import state_transfer
 from yard.deploy.bootstrap.backends import Backend
 from yard.deploy.bootstrap.workplace import Workplace
@@ -138,7 +137,7 @@ def test_stacks_that_are_deployed_elsewhere_are_not_hidden(repo, yard, tmp_path,
 
 
 def test_deploy_leaves_its_state_in_a_folder_that_git_ignores(repo, yard, monkeypatch):
-    kill_after(monkeypatch, up, "up")
+    kill_after(monkeypatch, state_transfer, "deploy")
     with pytest.raises(Killed):
         yard.run("bootstrap", "dev", "--yes")
     repo.deployed = ids(in_folder(repo))
@@ -176,7 +175,7 @@ def test_running_pulumi_is_waited_for_and_a_killed_ones_work_is_found(repo, yard
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as pulumi:
         (locks / "a.json").write_text(json.dumps({"pid": pulumi.pid, "hostname": socket.gethostname()}))
         assert f"as process {pulumi.pid}" in refusal(yard)
-    kill_after(monkeypatch, up, "up")
+    kill_after(monkeypatch, state_transfer, "deploy")
     with pytest.raises(Killed):
         yard.run("bootstrap", "dev", "--yes")
     assert not in_folder(repo).get("pending_operations")

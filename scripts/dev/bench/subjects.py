@@ -18,7 +18,7 @@ EMPTY_PROGRAM = (
 EMPTY_PACK = """\
 from pulumi_policy import PolicyPack, ResourceValidationPolicy
 
-PolicyPack("empty", policies=[ResourceValidationPolicy("nothing", "Judges nothing.", lambda args, report: None)])
+PolicyPack("empty", policies=[ResourceValidationPolicy("nothing", "Evaluates nothing.", lambda args, report: None)])
 """
 RUNTIME = {"runtime": {"name": "python", "options": {"virtualenv": sys.prefix}}}
 NAMED_SECTIONS = ("pools", "queues", "jobs", "tasks", "fleets", "volumes", "hosts")

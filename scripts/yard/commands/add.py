@@ -24,7 +24,7 @@ def add(
     """Let more of gpuyard's projects take part in an environment, with no pools, jobs or hosts yet."""
     from gpuyard.errors import Refusal
     from yard.repo import Repo
-    from yard.repo import add as adding
+    from yard.repo.add import add_projects
     from yard.repo.check import check
     from yard.repo.scaffold import advice
 
@@ -32,7 +32,7 @@ def add(
         raise typer.BadParameter("only k8s-jobs takes it.", param_hint="--context")
     repo = Repo.find()
     try:
-        written = adding.add(repo, env, projects, context)
+        written = add_projects(repo, env, projects, context)
     except OSError as error:
         raise Refusal(f"Could not write {error.filename}: {error.strerror}.") from None
     if not written:

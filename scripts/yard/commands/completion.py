@@ -1,4 +1,4 @@
-"""What a shell offers at a Tab. Names come from the repo's files: no cloud is asked, and no settings are judged."""
+"""What a shell offers at a Tab. Names come from the repo's files: no cloud is asked, and no settings are validated."""
 
 import re
 from collections.abc import Callable, Iterator

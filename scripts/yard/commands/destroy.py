@@ -16,7 +16,7 @@ def destroy(
 ) -> None:
     """Destroy stacks, dependents first. Lists what would be lost, and refuses if anything would stop it halfway."""
     from yard.clouds.target import Target
-    from yard.deploy import destroy as destroying
+    from yard.deploy.destroy import choose_stacks, destroy_stacks, preview_destroy
     from yard.deploy.engine.stacks import Engine
     from yard.deploy.report import terminal
     from yard.deploy.report.display import conclude
@@ -28,8 +28,8 @@ def destroy(
     repo = Repo.find()
     with Engine.on(target := Target.of(repo, env, sandbox=sandbox)) as engine:
         with engine.working():
-            dependents = destroying.choose(engine, check.check(repo, env), projects)
-            planned = destroying.preview(engine, dependents)
+            dependents = choose_stacks(engine, check.check(repo, env), projects)
+            planned = preview_destroy(engine, dependents)
         plan = Report("preview", env, list(planned.values()), simulated=target.simulated, destroys=True)
         if not plan.ok:
             plan.notes.append("Nothing was destroyed.")
@@ -39,7 +39,7 @@ def destroy(
         if dependents and not yes:
             confirmation.confirm(f"Destroy {', '.join(dependents)} of {target.stack}, with the data in them?")
         with engine.working():
-            results = destroying.destroy(engine, dependents)
+            results = destroy_stacks(engine, dependents)
     for stack in plan.stacks:
         if results[stack.project].applied:
             results[stack.project].notes += stack.notes

@@ -42,13 +42,13 @@ def hardware(
     from pydantic.alias_generators import to_camel
 
     from gpuyard.hardware.tables import dates
-    from yard.output import hardware as search
+    from yard.output.hardware import entries, other_prices
 
     catalogue, regions = _setting(env, region)
     wanted = " ".join(words or ()).lower().split() or ["gpu"]
-    everything = list(search.entries(catalogue, regions))
+    everything = list(entries(catalogue, regions))
     types = [entry for entry in everything if all(map(entry.matches, wanted))]
-    prices = [each for each in search.prices(catalogue, regions) if all(word in each.name for word in wanted)]
+    prices = [each for each in other_prices(catalogue, regions) if all(word in each.name for word in wanted)]
     if not types and not prices:
         close = nearest(wanted[0], {name for entry in everything for name in (entry.name, entry.gpu) if name})
         hint = f'Did you mean "{close}"? ' if close and len(wanted) == 1 else ""

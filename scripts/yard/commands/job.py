@@ -216,9 +216,9 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Copy a run's results: what it left in CHECKPOINT_DIR."""
-    from yard.jobs import fetch as fetching
+    from yard.jobs.fetch import fetch_all
 
-    fetched = fetching.fetch_all(_places(env, on, sandbox), run, folder, overwrite=overwrite)
+    fetched = fetch_all(_places(env, on, sandbox), run, folder, overwrite=overwrite)
     ok = not any(each.skipped for each in fetched)
     if as_json:
         print_json({"ok": ok, "runs": [vars(each) for each in fetched]}, sandbox=sandbox)
@@ -271,14 +271,14 @@ def shell(
         raise Refusal(
             "--port runs no command. Start the server from a shell, and forward its port from another terminal."
         )
-    wish = shells.Wish(worker, command or shells.ANY_SHELL, None if port is None else shells.ports_of(port))
+    spec = shells.SessionSpec(worker, command or shells.ANY_SHELL, None if port is None else shells.ports_of(port))
     if sandbox:
         raise Refusal("The sandbox has no containers to enter: its jobs are processes on this machine, with its ports.")
     places = _places(env, on, sandbox)
     found = places.one(run, worker)
     if found.state.is_over:
         raise Refusal(f"{found.id} is over: {found.state}. `yard job logs` and `yard job fetch` give what it left.")
-    raise typer.Exit(min(abs(places.backend_of(found).session(found, wish).run()), 1))
+    raise typer.Exit(min(abs(places.backend_of(found).session(found, spec).run()), 1))
 
 
 @app.command()

@@ -32,9 +32,9 @@ def up(
     from gpuyard.errors import InvalidSettings
     from yard.clouds.target import Target
     from yard.deploy import selection
-    from yard.deploy import up as deploying
     from yard.deploy.report.display import conclude
     from yard.deploy.report.model import Report
+    from yard.deploy.up import deploy
     from yard.repo import Repo, check
 
     repo = Repo.find()
@@ -42,7 +42,7 @@ def up(
         # Before anyone is signed in or a sandbox is started. What is deployed is checked again, once it is frozen.
         selection.named(repo, check.sound(repo, env), projects)
         target = Target.of(repo, env, sandbox=sandbox)
-        report = deploying.up(target, projects, yes=yes, allowed=allow_destroy or (), refresh=refresh, verbose=verbose)
+        report = deploy(target, projects, yes=yes, allowed=allow_destroy or (), refresh=refresh, verbose=verbose)
     except InvalidSettings as invalid:
         conclude(Report("up", env, problems=invalid.problems), as_json=as_json)
     then = f"Next: `{target.yard_command('outputs')}`, or `{target.yard_command('job submit', 'NAME')}`."

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from gpuyard.errors import Refusal, suggestion
 from gpuyard.settings import layout
 from yard.deploy import gate, inventory, leftovers
-from yard.deploy import preview as previewing
 from yard.deploy.engine.results import StackResult, Status
 from yard.deploy.engine.schedule import run_in_order
 from yard.deploy.engine.stacks import Engine
+from yard.deploy.preview import most_at_once, skipped
 from yard.repo.check import Checked
 
 
-def choose(engine: Engine, checked: Checked, names: Sequence[str] | None) -> dict[str, list[str]]:
+def choose_stacks(engine: Engine, checked: Checked, names: Sequence[str] | None) -> dict[str, list[str]]:
     """The deployed stacks to destroy, each with its deployed dependents. One that has left the environment counts."""
     repo = engine.target.repo
     for name in names or ():
@@ -35,7 +35,7 @@ def choose(engine: Engine, checked: Checked, names: Sequence[str] | None) -> dic
     return dependents
 
 
-def preview(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
+def preview_destroy(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
     """Of all stacks before any is touched, since a protected resource or a full bucket would stop it halfway."""
 
     def work(name: str, _: Mapping[str, StackResult]) -> StackResult:
@@ -49,17 +49,17 @@ def preview(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, St
             result.refuse(f"It holds data, and {cited} has `protect: true`. Set that to false to destroy it.")
         return result
 
-    results = run_in_order(dict.fromkeys(dependents, ()), work, previewing.most_at_once())
+    results = run_in_order(dict.fromkeys(dependents, ()), work, most_at_once())
     inventory.take(engine, results.values())
     return results
 
 
-def destroy(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
+def destroy_stacks(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
     def work(name: str, ended: Mapping[str, StackResult]) -> StackResult:
         if left := [other for other, result in ended.items() if result.status is not Status.OK]:
-            return previewing.skipped(name, f"{' and '.join(left)} still reads it.")
+            return skipped(name, f"{' and '.join(left)} still reads it.")
         if engine.processes.interrupted.is_set():
-            return previewing.skipped(name, "Interrupted.")
+            return skipped(name, "Interrupted.")
         result = engine.destroy(name, preview=False)
         _mark(result)
         return result

@@ -12,7 +12,8 @@ from yard.deploy.engine.results import StackResult, Status
 from yard.deploy.engine.stacks import Engine
 
 
-def judge(engine: Engine, result: StackResult, allowed: Collection[str]) -> None:
+def evaluate(engine: Engine, result: StackResult, allowed: Collection[str]) -> None:
+    """Marks a preview's destructive steps, allows those that the user named, and refuses what can't be allowed."""
     mark(result)
     if any(step.danger and step.op == "create" for step in result.steps):
         gate.spare_new_stores(result.steps, engine.state(result.project))
@@ -57,9 +58,9 @@ def unused_approvals(allowed: Iterable[str], results: Collection[StackResult]) -
     """Of a stack that failed or was skipped, nobody knows what it would have needed."""
     marked = [(result.project, step) for result in results for step in result.steps if step.danger]
     used = {each for project, step in marked for each in gate.addresses(project, step)}
-    unjudged = {result.project for result in results if result.status in (Status.FAILED, Status.SKIPPED)}
+    unfinished = {result.project for result in results if result.status in (Status.FAILED, Status.SKIPPED)}
     for given in dict.fromkeys(allowed):
-        if given not in used and given.partition("/")[0] not in unjudged:
+        if given not in used and given.partition("/")[0] not in unfinished:
             others = suggestion(given, {gate.address(project, step) for project, step in marked if not step.allowed})
             yield f"Warning: --allow-destroy {given} matches no destructive step. {others}".strip()
 

@@ -37,23 +37,23 @@ def take(engine: Engine, results: Collection[StackResult]) -> None:
     declared = {
         (outputs.get("bucket"), outputs.get("key"))
         for result in results
-        for kind, _, outputs in _doomed(engine, result)
+        for kind, _, outputs in _to_delete(engine, result)
         if kind in S3_OBJECTS
     }
     for result in results:
-        _judge(result, _doomed(engine, result), _Inventory(engine, result.project, declared))
+        _record_held(result, _to_delete(engine, result), _Inventory(engine, result.project, declared))
 
 
-def _doomed(engine: Engine, result: StackResult) -> Iterator[tuple[str, str, Outputs]]:
+def _to_delete(engine: Engine, result: StackResult) -> Iterator[tuple[str, str, Outputs]]:
     urns = {step.urn for step in result.steps}
     for resource in engine.state(result.project).resources:
         if resource["urn"] in urns and not resource.get("retainOnDelete"):
             yield kind_of(resource["type"]), name_in(resource["urn"]), resource.get("outputs") or {}
 
 
-def _judge(result: StackResult, doomed: Iterable[tuple[str, str, Outputs]], inventory: "_Inventory") -> None:
+def _record_held(result: StackResult, resources: Iterable[tuple[str, str, Outputs]], inventory: "_Inventory") -> None:
     unasked: dict[str, list[str]] = {}
-    for kind, name, outputs in doomed:
+    for kind, name, outputs in resources:
         try:
             found = [*_protection(outputs), *inventory.look(kind, outputs)]
         except Refusal as failure:
@@ -89,7 +89,7 @@ class _Inventory:
         self._cancel = f"Wait, or end them with `{self._target.yard_command('job cancel', 'RUN')}`."
 
     def look(self, kind: str, outputs: Outputs) -> list[Held]:
-        lookers: dict[str, Callable[[Outputs], Iterator[Held]]] = {
+        readers: dict[str, Callable[[Outputs], Iterator[Held]]] = {
             "aws.autoscaling.Group": self._fleet,
             "aws.backup.Vault": self._vault,
             "aws.batch.JobQueue": self._batch_queue,
@@ -103,7 +103,7 @@ class _Inventory:
             "kubernetes.Namespace": self._namespace,
         }
         try:
-            return list(lookers[kind](outputs)) if kind in lookers else []
+            return list(readers[kind](outputs)) if kind in readers else []
         except (BotoCoreError, ClientError) as error:
             if isinstance(error, ClientError) and any(word in code_of(error) for word in ("NoSuch", "NotFound")):
                 return []

@@ -62,7 +62,7 @@ class Previewer:
         elif after:
             result.drifted, result.detachments = after.drifted, after.detachments
         result.steps += result.detachments
-        gate.judge(engine, result, self.allowed)
+        gate.evaluate(engine, result, self.allowed)
         settings = self.checked.projects[name].settings
         if any(step.advice for step in result.steps) and not (settings and settings.takes_renames()):
             for step in result.steps:

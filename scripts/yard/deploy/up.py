@@ -19,7 +19,7 @@ from yard.output.console import remark
 from yard.repo import check
 
 
-def up(
+def deploy(
     target: Target,
     projects: Sequence[str] | None,
     *,
@@ -45,7 +45,7 @@ def up(
         with engine.working():
             results = run_in_order(
                 {name: checked.projects[name].upstream for name in names},
-                lambda name, upstream: _deploy(previewer, name, plan.get(name), upstream),
+                lambda name, upstream: _deploy_stack(previewer, name, plan.get(name), upstream),
                 max(1, len(names)),
             )
         return previewer.report(command, results)
@@ -75,7 +75,7 @@ def _has_work(result: StackResult) -> bool:
     return result.has_changes or bool(result.drifted)
 
 
-def _deploy(
+def _deploy_stack(
     previewer: Previewer, name: str, planned: StackResult | None, upstream: Mapping[str, StackResult]
 ) -> StackResult:
     engine = previewer.engine
@@ -87,29 +87,29 @@ def _deploy(
         return skipped(name, "Interrupted.")
     if pending := [*map(name_in, engine.state(name).pending_creations)]:
         return StackResult(name, Status.REFUSED, errors=[advice.on_pending(engine.target, name, pending)])
-    # `up --refresh` would act on whatever it found, which nobody has judged. So the state takes it in first.
+    # `up --refresh` would act on whatever it found, which nobody has previewed. So the state takes it in first.
     is_refreshed = planned is not None and bool(planned.refreshed) and _has_work(planned)
     if is_refreshed and (recorded := engine.refresh(name)).status is not Status.OK:
         return recorded
     deployed = previewer.deployed_upstream(name)
-    if planned is None or is_refreshed or _shared(planned.judged_against) != _shared(deployed):
-        judged = refuse_what_is_unsafe(previewer.preview(name, {}, after=planned))
+    if planned is None or is_refreshed or _shared(planned.upstream_outputs) != _shared(deployed):
+        previewed = refuse_what_is_unsafe(previewer.preview(name, {}, after=planned))
     else:
-        judged = planned
-    if judged.status is not Status.OK or not judged.has_changes:
-        return judged
+        previewed = planned
+    if previewed.status is not Status.OK or not previewed.has_changes:
+        return previewed
     if engine.processes.interrupted.is_set():
         return skipped(name, "Interrupted.")
-    for count, step in enumerate(judged.detachments):
+    for count, step in enumerate(previewed.detachments):
         try:
             attachments.detach(engine, step)
         except Refusal as refusal:
-            return StackResult(name, Status.FAILED, judged.detachments[:count], errors=[str(refusal)], applied=True)
-    result = engine.up(name, deployed, [step.deployed_urn for step in judged.steps if step.removes])
+            return StackResult(name, Status.FAILED, previewed.detachments[:count], errors=[str(refusal)], applied=True)
+    result = engine.up(name, deployed, [step.deployed_urn for step in previewed.steps if step.removes])
     gate.mark(result)
-    result.steps = [*judged.detachments, *(_as_judged(step, judged) for step in result.steps)]
-    result.old_outputs = judged.old_outputs
-    result.warnings = list(dict.fromkeys([*judged.warnings, *result.warnings]))
+    result.steps = [*previewed.detachments, *(_with_marks(step, previewed) for step in result.steps)]
+    result.old_outputs = previewed.old_outputs
+    result.warnings = list(dict.fromkeys([*previewed.warnings, *result.warnings]))
     return result
 
 
@@ -117,13 +117,13 @@ def _shared(outputs: Outputs) -> Outputs:
     return {project: shared(dict(each)) for project, each in outputs.items()}
 
 
-def _as_judged(taken: Step, judged: StackResult) -> Step:
+def _with_marks(taken: Step, previewed: StackResult) -> Step:
     """A step that no preview showed keeps its own marks, so that the report doesn't call it harmless."""
-    for step in judged.steps:
+    for step in previewed.steps:
         if (
             taken.urn in (step.urn, step.old_urn)
             and step.op in (taken.op, "replace")
-            and step not in judged.detachments
+            and step not in previewed.detachments
         ):
             return replace(taken, danger=step.danger, allowed=step.allowed, caution=step.caution, advice=None)
     return taken

@@ -18,7 +18,7 @@ from gpuyard.settings.environment import Environment
 
 if TYPE_CHECKING:
     from yard.jobs.code.archive import Archive
-    from yard.jobs.shells import Session, Wish
+    from yard.jobs.shells import Session, SessionSpec
     from yard.jobs.stores import Store
 
 
@@ -213,7 +213,7 @@ class Backend(Protocol):
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
         """With what a listing leaves out, in the same order."""
 
-    def session(self, run: Run, wish: "Wish") -> "Session":
+    def session(self, run: Run, spec: "SessionSpec") -> "Session":
         """What opens a shell in a worker of a running run, or forwards a port of it."""
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:

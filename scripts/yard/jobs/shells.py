@@ -23,7 +23,7 @@ INSTALLING = {
 
 
 @dataclass(frozen=True)
-class Wish:
+class SessionSpec:
     worker: int
     command: Sequence[str] = ANY_SHELL
     ports: tuple[int, int] | None = None
@@ -57,7 +57,7 @@ def program(name: str, variables: Mapping[str, str]) -> str:
     return path
 
 
-def through_ecs(teams: Teams, team: str, task_arn: str, wish: Wish) -> Session:
+def through_ecs(teams: Teams, team: str, task_arn: str, spec: SessionSpec) -> Session:
     plugin, (cluster, task_id) = program(PLUGIN, os.environ), task_arn.split("/")[-2:]
     tasks = teams.call(team, "ecs", "describe_tasks", cluster=cluster, tasks=[task_arn])["tasks"]
     if not tasks or not tasks[0].get("enableExecuteCommand"):
@@ -65,13 +65,13 @@ def through_ecs(teams: Teams, team: str, task_arn: str, wish: Wish) -> Session:
     # Batch adds containers of its own to a node's task, and none of those runs the agent.
     container = next((each for each in tasks[0]["containers"] if each.get("managedAgents")), tasks[0]["containers"][0])
     request: dict[str, object] = {"Target": f"ecs:{cluster}_{task_id}_{container.get('runtimeId')}"}
-    if wish.ports:
-        ports = {"localPortNumber": [str(wish.ports[0])], "portNumber": [str(wish.ports[1])]}
+    if spec.ports:
+        ports = {"localPortNumber": [str(spec.ports[0])], "portNumber": [str(spec.ports[1])]}
         request |= {"DocumentName": "AWS-StartPortForwardingSession", "Parameters": ports}
         answer = teams.call(team, "ssm", "start_session", **request)
     else:
         which = {"cluster": cluster, "task": task_arn, "container": container["name"], "interactive": True}
-        answer = teams.call(team, "ecs", "execute_command", command=shlex.join(wish.command), **which)["session"]
+        answer = teams.call(team, "ecs", "execute_command", command=shlex.join(spec.command), **which)["session"]
     session = {
         key: answer.get(key) or answer[key[0].lower() + key[1:]] for key in ("SessionId", "StreamUrl", "TokenValue")
     }

@@ -63,7 +63,7 @@ def entries(catalogue: Catalogue, regions: dict[str, str]) -> Iterator[Entry]:
         yield Entry(**_offer(gpu, "gcp", regions), gpus=1, gpu=gpu.name)
 
 
-def prices(catalogue: Catalogue, regions: dict[str, str]) -> Iterator[Price]:
+def other_prices(catalogue: Catalogue, regions: dict[str, str]) -> Iterator[Price]:
     for name in table("other-prices").names():
         row = table("other-prices").rows(name)[0]
         if region := regions.get(row["cloud"]):

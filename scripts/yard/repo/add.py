@@ -10,7 +10,7 @@ from yard.repo.scaffold import example_settings, record, shipped
 from yard.repo.scaffold.example_settings import Choices, Tailor
 
 
-def add(repo: Repo, name: str, wanted: Sequence[str], context: str | None) -> list[str]:
+def add_projects(repo: Repo, name: str, wanted: Sequence[str], context: str | None) -> list[str]:
     """Returns the stack files that it wrote, which hold no pools, jobs or hosts."""
     environment = load_environment(repo.root, name)
     context = example_settings.context_for(wanted, environment.clouds, context)

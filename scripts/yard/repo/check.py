@@ -1,4 +1,4 @@
-"""Judges a whole environment from its settings, with no engine and no cloud."""
+"""Validates a whole environment from its settings, with no engine and no cloud."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -80,7 +80,7 @@ def check(repo: Repo, stack: str) -> Checked:
         fix = f"Add a Pulumi.{stack}.yaml to one." if checked.environment.clouds else "Add `aws` or `gcp` to this file."
         checked.own_problems.append(file.locate(Problem((), f"No project takes part in {stack}. {fix}")))
     for project in checked.projects.values():
-        _judge(repo, project, checked, environment)
+        _validate(repo, project, checked, environment)
     checked.own_problems += map(file.locate, [*_budget_problems(checked), *_exemption_problems(repo, checked)])
     return checked
 
@@ -153,7 +153,7 @@ def in_order(projects: dict[str, CheckedProject]) -> Iterable[str]:
         raise Refusal(f"Projects read each other in a circle: {' -> '.join(cycle.args[1])}. Break it.") from None
 
 
-def _judge(repo: Repo, project: CheckedProject, checked: Checked, environment: Validated[Environment]) -> None:
+def _validate(repo: Repo, project: CheckedProject, checked: Checked, environment: Validated[Environment]) -> None:
     if project.settings is None or project.file is None:
         return
     found, contracts = [], checked.contracts

@@ -1,4 +1,4 @@
-"""Edits since the last commit that can't be made in place. At deploy time, the gate judges by the state instead."""
+"""Finds edits since the last commit that can't be made in place. A deploy compares with the state instead."""
 
 from collections.abc import Iterator
 from contextlib import suppress

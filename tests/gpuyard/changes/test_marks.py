@@ -78,7 +78,7 @@ def test_approval_covers_exactly_what_it_names():
     result = StackResult(
         "p", steps=[step("delete", VOLUME, name) for name in ("a", "a-2", "b")] + [step("delete", "aws:iam/role:Role")]
     )
-    gate.judge(None, result, ["p/a", "q/b", "p/*"])
+    gate.evaluate(None, result, ["p/a", "q/b", "p/*"])
     assert [each.name for each in gate.unapproved(result)] == ["a-2", "b"]
 
 
@@ -88,7 +88,7 @@ def test_job_that_cannot_be_asked_about_counts_as_running():
     )
     live = [{"status": {"conditions": [{"type": "Failed", "status": "True"}]}}, None, {"status": {"active": 1}}]
     refreshed = StackResult("p", refreshed={each.urn: state for each, state in zip(result.steps, live, strict=False)})
-    gate.judge(SimpleNamespace(refresh_in_memory=lambda *_: refreshed), result, [])
+    gate.evaluate(SimpleNamespace(refresh_in_memory=lambda *_: refreshed), result, [])
     assert [address("p", each) for each in gate.unapproved(result)] == ["p/running", "p/unasked"]
 
 
@@ -216,7 +216,7 @@ def test_first_expiry_of_a_bucket_is_destructive_unless_the_bucket_is_new(days_o
         StackResult("p", steps=[step("create", RULES, after=on_s3(30)), *more]) for more in ([], [bucket])
     )
     for result in (later, together):
-        gate.judge(engine, result, [])
+        gate.evaluate(engine, result, [])
     assert (bool(gate.unapproved(later)), gate.unapproved(together)) == (is_destructive, [])
 
 
@@ -237,13 +237,13 @@ def test_job_under_a_new_parent_is_asked_about_by_the_name_that_the_state_has():
             "p", refreshed={job.old_urn: None} if urns == [job.old_urn] else {}
         )
     )
-    gate.judge(engine, StackResult("p", steps=[job]), [])
+    gate.evaluate(engine, StackResult("p", steps=[job]), [])
     assert job.danger is None
 
 
 def test_approval_that_matches_nothing_is_warned_of_unless_its_stack_was_not_judged():
     judged = StackResult("p", steps=[step("delete", VOLUME, "data"), step("delete", "aws:iam/role:Role", "role")])
-    gate.judge(None, judged, [])
+    gate.evaluate(None, judged, [])
     results = [judged, StackResult("q", Status.SKIPPED)]
     typo, harmless = gate.unused_approvals(["p/dta", "p/data", "p/role", "q/any"], results)
     assert ('Did you mean "p/data"' in typo, "p/role matches no" in harmless) == (True, True)

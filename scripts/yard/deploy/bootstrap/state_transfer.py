@@ -15,11 +15,11 @@ from gpuyard.contracts import CiAccess
 from gpuyard.errors import Refusal
 from gpuyard.settings import layout, settings_file, yaml_edits
 from yard.clouds.target import Target
-from yard.deploy import up
-from yard.deploy.bootstrap import obstacles, pending
+from yard.deploy.bootstrap import obstacles, pending_creations
 from yard.deploy.bootstrap.backends import Backend, Exported, NoBucket, resources_in
 from yard.deploy.bootstrap.workplace import Workplace
 from yard.deploy.report.model import Report
+from yard.deploy.up import deploy
 from yard.output.console import remark
 from yard.repo import Repo
 from yard.repo.check import Checked
@@ -122,9 +122,9 @@ class _Run:
         return Backend(self.target, url, self.scratch)
 
     def _deploy(self, target: Target, folder: Backend) -> bool:
-        for note in pending.settle(folder) if CiAccess.project in folder.sizes() else ():
+        for note in pending_creations.settle(folder) if CiAccess.project in folder.sizes() else ():
             remark(note)
-        self.outcome.report = up.up(target, [CiAccess.project], yes=self.yes, verbose=self.verbose)
+        self.outcome.report = deploy(target, [CiAccess.project], yes=self.yes, verbose=self.verbose)
         return self.outcome.report.ok
 
     def _copy(self, folder: Backend, bucket: Backend, *, rekey: bool) -> None:

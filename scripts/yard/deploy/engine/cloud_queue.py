@@ -8,12 +8,12 @@ from yard.deploy.engine.results import StackResult
 ONE_AT_A_TIME = "do not support concurrent updates"
 
 
-class Turns:
+class CloudQueue:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._running = self._ended = 0
 
-    def take(self, operation: Callable[[], StackResult]) -> StackResult:
+    def run(self, operation: Callable[[], StackResult]) -> StackResult:
         """Tries again each time that another of our operations ends. If none is running, the update isn't ours."""
         while True:
             with self._changed:

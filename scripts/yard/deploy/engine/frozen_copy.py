@@ -15,7 +15,7 @@ from gpuyard.errors import Refusal
 from gpuyard.settings import layout, settings_file
 from yard.clouds.target import Target
 from yard.deploy import selection
-from yard.deploy.engine.mirror import Mirror, is_a_tools
+from yard.deploy.engine.mirror import Mirror, is_tool_folder
 from yard.repo import Repo, git
 
 MOST_NAMED_FILES = 1000
@@ -75,7 +75,7 @@ def _files_at(path: Path) -> Iterator[Path]:
 
     if not path.is_dir():
         yield path
-    elif not is_a_tools(path):
+    elif not is_tool_folder(path):
         yield from islice(walk(), MOST_NAMED_FILES)
 
 

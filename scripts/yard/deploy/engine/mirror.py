@@ -13,7 +13,7 @@ BYTES_A_FILE = 16 << 10
 TOOLS = (".git", ".bootstrap", ".sandbox", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules")
 
 
-def is_a_tools(folder: Path) -> bool:
+def is_tool_folder(folder: Path) -> bool:
     return folder.name in TOOLS or os.path.lexists(folder / "pyvenv.cfg")
 
 
@@ -71,13 +71,13 @@ class Mirror:
         if path.is_file():
             size = _size(path)
             return math.inf if size > ROOM else 0 if path in self._wanted else size + BYTES_A_FILE
-        if not path.is_dir() or is_a_tools(path) or path == self.base.parent:
+        if not path.is_dir() or is_tool_folder(path) or path == self.base.parent:
             return math.inf
         if path in self._wanted:
             return 0
         total = 0
         for folder, inner, names in os.walk(path):
-            inner[:] = [name for name in inner if not is_a_tools(Path(folder, name))]
+            inner[:] = [name for name in inner if not is_tool_folder(Path(folder, name))]
             for name in names:
                 size = _size(Path(folder, name))
                 if (total := total + BYTES_A_FILE + size * (size <= ROOM)) > ROOM:

@@ -52,7 +52,7 @@ class StackResult:
     drifted: list[Step] = field(default_factory=list)
     detachments: list[Step] = field(default_factory=list)
     """Steps that Pulumi can't take: the removal of policies that were put on roles by hand."""
-    judged_against: dict[str, dict[str, Any]] = field(default_factory=dict)
+    upstream_outputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The upstream outputs that a preview read, by project."""
     protected: set[str] = field(default_factory=set)
     """The URNs whose protection a preview ignored."""

@@ -19,7 +19,7 @@ from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE, PREVIEWED_OUTPUTS
 from gpuyard.settings import layout, settings_file, stack_file, yaml_edits
 from yard.clouds.target import BACKEND, Target
 from yard.deploy.engine import advice, frozen_copy, guard, protection, secrets_key, stale
-from yard.deploy.engine.cloud_queue import Turns
+from yard.deploy.engine.cloud_queue import CloudQueue
 from yard.deploy.engine.events import Listener
 from yard.deploy.engine.frozen_copy import Files
 from yard.deploy.engine.processes import Finished, Processes
@@ -42,7 +42,7 @@ class Engine:
         self.files = Files(target.repo)
         self.processes = Processes()
         self.progress = Progress()
-        self._scratch, self._turns = scratch, Turns()
+        self._scratch, self._queue = scratch, CloudQueue()
         self._states: dict[str, State] = {}
         self._early_listing: Future[Listing] | None = None
 
@@ -107,16 +107,16 @@ class Engine:
         if project not in self.sizes:
             variables |= self._stand_in_stack(project, self._folder())
         arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
-        result = self._foresee(project, "preview", arguments, variables)
+        result = self._run_preview(project, "preview", arguments, variables)
         if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
             return self.preview(project, planned, deployed, refresh=True)
-        result.judged_against = {name: dict(outputs) for name, outputs in {**deployed, **planned}.items()}
+        result.upstream_outputs = {name: dict(outputs) for name, outputs in {**deployed, **planned}.items()}
         return result
 
     def refresh_in_memory(self, project: str, urns: Sequence[str] = ()) -> StackResult:
         """Unlike `refresh --preview-only`, this takes no lock, so a role that can only read may do it."""
         arguments = ["preview", "--refresh", *(f"--target={urn}" for urn in urns), *self._settings(project, copy=True)]
-        return self._foresee(project, "refresh", arguments, {})
+        return self._run_preview(project, "refresh", arguments, {})
 
     def refresh(self, project: str) -> StackResult:
         """Records the live resources in the state, and changes none of them."""
@@ -163,23 +163,23 @@ class Engine:
         """Whatever is protected goes too, so the caller must have looked at the preview."""
         arguments = ["destroy", *self._settings(project, copy=True)]
         if preview:
-            return self._foresee_unprotected(project, "preview", [*arguments, "--preview-only"], {})
+            return self._run_preview_unprotected(project, "preview", [*arguments, "--preview-only"], {})
         if self._has_moved(project):
             return _overtaken(project)
         state = self.state(project)
         with protection.lifted(self.target, project, state, state.protected) as (flags, _):
             return self._operate(project, "destroy", [*arguments, "--yes", "--skip-preview", *flags])
 
-    def _foresee(self, project: str, doing: str, arguments: list[str], variables: dict[str, str]) -> StackResult:
+    def _run_preview(self, project: str, doing: str, arguments: list[str], variables: dict[str, str]) -> StackResult:
         """Runs a preview that shows the steps which `protect` would stop, too."""
         result = self._operate(project, doing, arguments, variables)
         if any("protect" in error for error in result.errors) and self.state(project).protected:
-            result = self._foresee_unprotected(project, doing, arguments, variables)
+            result = self._run_preview_unprotected(project, doing, arguments, variables)
         # What a program only looks up is somebody else's to change.
         result.drifted = [step for step in result.drifted if step.urn in self.state(project).managed]
         return result
 
-    def _foresee_unprotected(
+    def _run_preview_unprotected(
         self, project: str, doing: str, arguments: list[str], variables: dict[str, str]
     ) -> StackResult:
         urns = self.state(project).protected
@@ -303,7 +303,7 @@ class Engine:
         self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None = None
     ) -> StackResult:
         self.progress.begin(project, doing)
-        result = self._turns.take(lambda: self._attempt(project, doing, arguments, variables))
+        result = self._queue.run(lambda: self._attempt(project, doing, arguments, variables))
         result.errors = [self._explained(project, error) for error in result.errors]
         result.warnings = list(map(self.files.with_real_paths, result.warnings))
         self.progress.end(project, "done" if result.status is Status.OK else result.status)

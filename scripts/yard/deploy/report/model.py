@@ -39,11 +39,11 @@ class Report:
     @classmethod
     def of(cls, command: str, target: Target, checked: Checked, results: dict[str, StackResult]) -> "Report":
         findings = [violation.finding for result in results.values() for violation in result.violations]
-        judged = [name for name, result in results.items() if result.outputs]
+        evaluated = [name for name, result in results.items() if result.outputs]
         # One that runs only when named would keep an exemption for `*/…` from ever being called unused.
         projects = [name for name, project in checked.projects.items() if not project.only_when_named]
-        unused = unused_exemptions(checked.environment.exemptions, findings, judged, projects)
-        apart = set(checked.projects) - set(projects) - set(judged)
+        unused = unused_exemptions(checked.environment.exemptions, findings, evaluated, projects)
+        apart = set(checked.projects) - set(projects) - set(evaluated)
         unused = [each for each in unused if each.resource.partition("/")[0] not in apart]
         stacks = list(results.values())
         return cls(

@@ -70,7 +70,7 @@ def sections(report: Report) -> list[Section]:
         Section("Advice", advice(Kind.VIOLATION)),
         Section("Not judged", advice(Kind.UNJUDGED), is_folded=True),
         *(
-            Section(_heading(stack), [(*_step(step), *_values(step)) for step in _boldest_first(stack)], is_folded=True)
+            Section(_heading(stack), [(*_step(step), *_values(step)) for step in _by_risk(stack)], is_folded=True)
             for stack in report.stacks
             if stack.steps
         ),
@@ -89,7 +89,7 @@ def _heading(stack: StackResult) -> str:
     return f"{stack.project}: {_tally(stack.steps, is_done=stack.applied)}{status}"
 
 
-def _boldest_first(stack: StackResult) -> list[Step]:
+def _by_risk(stack: StackResult) -> list[Step]:
     return sorted(stack.steps, key=lambda step: (step.op == "create", step.op == "update", step.type, step.name))
 
 

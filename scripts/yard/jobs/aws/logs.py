@@ -24,7 +24,7 @@ class Logs:
     def __init__(self, teams: Teams, team: str) -> None:
         self._teams, self._team = teams, team
         self._group = next(job.log_group for job in teams.published if job.team == team)
-        self._places: dict[str, str] = {}
+        self._tokens: dict[str, str] = {}
 
     def read(self, streams: Callable[[], Sequence[Stream]], is_over: Callable[[], bool] | None) -> Iterator[LogLine]:
         """With `is_over`, follows until it holds."""
@@ -41,15 +41,15 @@ class Logs:
     def _new_lines(self, stream: Stream) -> Iterator[LogLine]:
         where = {"logGroupName": self._group, "logStreamName": stream.name, "startFromHead": True}
         while True:
-            place = self._places.get(stream.name)
+            token = self._tokens.get(stream.name)
             try:
                 page = self._teams.call(
-                    self._team, "logs", "get_log_events", **where, **({"nextToken": place} if place else {})
+                    self._team, "logs", "get_log_events", **where, **({"nextToken": token} if token else {})
                 )
             except Missing:
                 return
             yield from (LogLine(stream.worker, event["message"]) for event in page["events"])
-            self._places[stream.name] = page["nextForwardToken"]
+            self._tokens[stream.name] = page["nextForwardToken"]
             # A page in the middle can be empty. Only a token that comes back marks the end.
-            if page["nextForwardToken"] == place:
+            if page["nextForwardToken"] == token:
                 return

@@ -14,13 +14,12 @@ from gpuyard.jobs.packaged_launcher import RETRIED_EXIT_CODES
 from gpuyard.jobs.published import CANCEL_REASON, BatchJob, HostShape, Runnable
 from gpuyard.limits import batch
 from yard.jobs import shells
-from yard.jobs.aws import containers as aws_containers
-from yard.jobs.aws import why as aws_why
+from yard.jobs.aws import containers
 from yard.jobs.aws.logs import Logs, Stream
 from yard.jobs.aws.teams import Denied, Teams, at_once
+from yard.jobs.aws.why import UNTROUBLED, recognised
 from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
-from yard.jobs.batch import queues
-from yard.jobs.batch import why as batch_why
+from yard.jobs.batch import queues, why
 from yard.jobs.batch.capacity_blocks import Blocks
 from yard.jobs.plans import fit_problems, need_of
 
@@ -30,7 +29,7 @@ PROCESSES = "PET_NPROC_PER_NODE"
 STATES = {"RUNNING": State.RUNNING, "SUCCEEDED": State.SUCCEEDED, "FAILED": State.FAILED}
 
 
-class Batch(aws_containers.OnAws):
+class Batch(containers.OnAws):
     name = "batch"
 
     def __init__(self, teams: Teams) -> None:
@@ -43,7 +42,7 @@ class Batch(aws_containers.OnAws):
         return list(self._jobs.values())
 
     def declared(self, job: Runnable) -> Declared:
-        return aws_containers.declared_by(_own(job), self._container(job))
+        return containers.declared_by(_own(job), self._container(job))
 
     def in_queue(self, job: Runnable, queue: str) -> BatchJob:
         if (job.name, queue) not in self._moved:
@@ -52,7 +51,7 @@ class Batch(aws_containers.OnAws):
 
     def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
         job = _own(request.job)
-        yield from aws_containers.problems(request, settings, self.declared(job))
+        yield from containers.problems(request, settings, self.declared(job))
         yield from job_limits.on_batch((), settings)
         if job.on_fargate:
             yield from job_limits.on_fargate_queue((), settings, need_of(request), max(p.max_vcpus for p in job.pools))
@@ -89,7 +88,7 @@ class Batch(aws_containers.OnAws):
             shareIdentifier=job.share_identifier,
             tags=job.tags,
             # Unlike a variable, this comes back with the description of any kind of job.
-            parameters={aws_containers.RECORD: request.record.to_json()},
+            parameters={containers.RECORD: request.record.to_json()},
             **shape,
         )
         now = datetime.now(UTC)
@@ -118,16 +117,16 @@ class Batch(aws_containers.OnAws):
         return _run_of(self._described(run), run.team, run.job)
 
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
-        found, places = dict[str, Document](), dict[str, list[str]]()
+        found, fronts = dict[str, Document](), dict[str, list[str]]()
         for start in range(0, len(runs), MOST_DESCRIBED):
             some = [run.handle for run in runs[start : start + MOST_DESCRIBED]]
             found |= {job["jobId"]: job for job in self._call(runs[start].team, "describe_jobs", jobs=some)["jobs"]}
 
         def whole(run: Run, job: Document) -> Run:
             run, queue = _run_of(job, run.team, run.job), job["jobQueue"]
-            if run.state is State.WAITING and queue not in places:
-                places[queue] = self._front_of(run.team, queue)
-            front = places.get(queue, [])
+            if run.state is State.WAITING and queue not in fronts:
+                fronts[queue] = self._front_of(run.team, queue)
+            front = fronts.get(queue, [])
             pools = dict.fromkeys(host.pool for host in self._hosts_behind(run, queue))
             pool = queues.pool_of(self._teams, job) or " or ".join(pools) or None
             return replace(run, pool=pool, position=front.index(run.handle) + 1 if run.handle in front else None)
@@ -141,11 +140,11 @@ class Batch(aws_containers.OnAws):
             return list(dict.fromkeys(each["jobArn"].rpartition("/")[2].partition(":")[0] for each in jobs))
         return []
 
-    def session(self, run: Run, wish: shells.Wish) -> shells.Session:
-        worker = self._workers(run, self._described(run), wish.worker).get(wish.worker, {})
+    def session(self, run: Run, spec: shells.SessionSpec) -> shells.Session:
+        worker = self._workers(run, self._described(run), spec.worker).get(spec.worker, {})
         if worker.get("status") != "RUNNING":
-            raise Refusal(f"Worker {wish.worker} of {run.id} is not running. Choose another with --worker.")
-        return shells.through_ecs(self._teams, run.team, worker["container"]["taskArn"], wish)
+            raise Refusal(f"Worker {spec.worker} of {run.id} is not running. Choose another with --worker.")
+        return shells.through_ecs(self._teams, run.team, worker["container"]["taskArn"], spec)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
         job = self._described(run)
@@ -153,8 +152,8 @@ class Batch(aws_containers.OnAws):
         def streams() -> list[Stream]:
             found = []
             for index, each in self._workers(run, job, worker).items():
-                containers = [holder.get("container", {}) for holder in (*each.get("attempts", ()), each)]
-                found += [Stream(index, one["logStreamName"]) for one in containers if one.get("logStreamName")]
+                attempts = [holder.get("container", {}) for holder in (*each.get("attempts", ()), each)]
+                found += [Stream(index, one["logStreamName"]) for one in attempts if one.get("logStreamName")]
             return list(dict.fromkeys(found))
 
         is_over = (lambda: self.refresh(run).state.is_over) if follow and not run.state.is_over else None
@@ -168,11 +167,11 @@ class Batch(aws_containers.OnAws):
         job = self._described(run)
         match _run_of(job, run.team, run.job).state:
             case State.WAITING:
-                return batch_why.waiting(self._teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
+                return why.waiting(self._teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
             case State.FAILED:
-                return batch_why.failed(job, self._workers(run, job))
+                return why.failed(job, self._workers(run, job))
             case other:
-                return aws_why.UNTROUBLED[other]
+                return UNTROUBLED[other]
 
     @cached_property
     def _jobs(self) -> dict[str, BatchJob]:
@@ -199,13 +198,13 @@ class Batch(aws_containers.OnAws):
             "MEMORY": (request.memory_mib, job.memory_mib),
             "GPU": (request.gpus, job.gpus),
         }
-        overrides = aws_containers.overrides_of(request, job, self._container(job), variables)
+        overrides = containers.overrides_of(request, job, self._container(job), variables)
         if changed := [{"type": kind, "value": f"{new:.10g}"} for kind, (new, old) in sizes.items() if new != old]:
             overrides["resourceRequirements"] = changed
         return overrides
 
     def _container(self, job: Runnable) -> Document:
-        return batch_why.container_of(self._definition(_own(job)))
+        return why.container_of(self._definition(_own(job)))
 
     def _definition(self, job: BatchJob) -> Document:
         if job.name not in self._definitions:
@@ -262,7 +261,7 @@ def _run_of(job: Document, team: str, name: str) -> Run:
     if state is State.WAITING and counts.get("RUNNING"):
         state = State.RUNNING
     if state is State.FAILED:
-        known = aws_why.recognised(reason)
+        known = recognised(reason)
         # The queue, too, cancels jobs, and those have failed.
         if known.cause is Cause.CANCELLED if known else job.get("isCancelled") or job.get("isTerminated"):
             state = State.CANCELLED
@@ -280,10 +279,8 @@ def _run_of(job: Document, team: str, name: str) -> Run:
         finished=_time(job.get("stoppedAt")),
         exit_code=0 if state is State.SUCCEEDED else job.get("container", {}).get("exitCode"),
         detail=f"{detail}, {counts['FAILED']} failed" if counts.get("FAILED") else detail,
-        gpus=batch_why.need_of(job).gpus * _size(job) if "jobQueue" in job else None,
-        record=aws_containers.record_of(
-            job.get("parameters", {}).get(aws_containers.RECORD), batch_why.container_of(job)
-        ),
+        gpus=why.need_of(job).gpus * _size(job) if "jobQueue" in job else None,
+        record=containers.record_of(job.get("parameters", {}).get(containers.RECORD), why.container_of(job)),
     )
 
 

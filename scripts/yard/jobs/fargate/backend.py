@@ -11,9 +11,9 @@ from gpuyard.jobs.published import CANCEL_REASON, FargateTask, Runnable
 from gpuyard.limits import fargate
 from yard.jobs import shells
 from yard.jobs.aws import containers
-from yard.jobs.aws import why as aws_why
 from yard.jobs.aws.logs import Logs, Stream
 from yard.jobs.aws.teams import Teams
+from yard.jobs.aws.why import UNTROUBLED, ended, joined, recognised
 from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
 from yard.jobs.batch.backend import MOST_DESCRIBED
 from yard.jobs.plans import need_of
@@ -65,8 +65,8 @@ class Fargate(containers.OnAws):
             tags=[{"key": key, "value": value} for key, value in tags.items()],
         )
         if not answer["tasks"]:
-            words = aws_why.joined(*(each.get(key) for each in answer["failures"] for key in ("reason", "detail")))
-            known = aws_why.recognised(words)
+            words = joined(*(each.get(key) for each in answer["failures"] for key in ("reason", "detail")))
+            known = recognised(words)
             raise Refusal(f"ECS didn't start {request.id}: {words}\n{known.fix if known else 'Try again later.'}")
         return _run_of(answer["tasks"][0], task.team, task.name)
 
@@ -91,10 +91,10 @@ class Fargate(containers.OnAws):
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
         return runs
 
-    def session(self, run: Run, wish: shells.Wish) -> shells.Session:
+    def session(self, run: Run, spec: shells.SessionSpec) -> shells.Session:
         if run.state is not State.RUNNING:
             raise Refusal(f"{run.id} hasn't started yet. Wait for `yard job status` to show it running.")
-        return shells.through_ecs(self._teams, run.team, run.handle, wish)
+        return shells.through_ecs(self._teams, run.team, run.handle, spec)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
         definition = self._described(run)["taskDefinitionArn"]
@@ -116,10 +116,10 @@ class Fargate(containers.OnAws):
                 return Explanation(Cause.STARTING, "Fargate is placing it and pulling its image.", "Wait.", now.detail)
             case State.FAILED:
                 reasons = (each.get("reason") for each in task.get("containers", ()))
-                words = aws_why.joined(task.get("stopCode"), task.get("stoppedReason"), *reasons)
-                return aws_why.ended(words, now.exit_code)
+                words = joined(task.get("stopCode"), task.get("stoppedReason"), *reasons)
+                return ended(words, now.exit_code)
             case other:
-                return aws_why.UNTROUBLED[other]
+                return UNTROUBLED[other]
 
     def _task(self, job: Runnable) -> FargateTask:
         return next(task for task in self.jobs() if task.name == job.name)

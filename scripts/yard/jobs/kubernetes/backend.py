@@ -23,11 +23,20 @@ from yard.clouds.kubernetes import Api, Denied, Missing, path_of
 from yard.jobs import shells
 from yard.jobs.backend import Declared, Deployment, Explanation, LogLine, Request, Run, State
 from yard.jobs.kubernetes import google_logs, kueue
-from yard.jobs.kubernetes import runs as kubernetes_runs
-from yard.jobs.kubernetes import settings as kubernetes_settings
 from yard.jobs.kubernetes.logs import followed, so_far
-from yard.jobs.kubernetes.runs import pod_of, queue_of
-from yard.jobs.kubernetes.settings import PROJECT
+from yard.jobs.kubernetes.runs import (
+    MOST_CODE_BYTES,
+    declared_by,
+    files_map_of,
+    in_queue,
+    need_of,
+    objects_of,
+    pod_of,
+    pool_of,
+    queue_of,
+    record_of,
+)
+from yard.jobs.kubernetes.settings import PROJECT, stale_files, value_at
 from yard.jobs.kubernetes.why import CANCELLED, Evidence, condition, exit_code_of, explain
 from yard.jobs.plans import fit_problems
 from yard.jobs.stores import CloudStorage, Folders, Store
@@ -40,9 +49,7 @@ Item = TypeVar("Item")
 def connect(deployment: Deployment) -> Sequence["Kubernetes"]:
     if PROJECT not in deployment.projects:
         return ()
-    context = deployment.variables.get("GPUYARD_KUBE_CONTEXT") or str(
-        kubernetes_settings.value_at(deployment, "context") or ""
-    )
+    context = deployment.variables.get("GPUYARD_KUBE_CONTEXT") or str(value_at(deployment, "context") or "")
     hint = "Check `kubectl config get-contexts`. GPUYARD_KUBE_CONTEXT names another context."
     if not context:
         gcp, names = deployment.environment.gcp, Names(deployment.environment.prefix, deployment.stack_name)
@@ -69,7 +76,7 @@ class Kubernetes:
         return self._published
 
     def declared(self, job: Runnable) -> Declared:
-        return kubernetes_runs.declared_by(_own(job))
+        return declared_by(_own(job))
 
     def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
         annotations = _own(request.job).manifests[0]["spec"]["template"]["metadata"]["annotations"]
@@ -91,7 +98,7 @@ class Kubernetes:
 
         yield from job_limits.on_kubernetes((), settings, self.declared(request.job).secrets)
         yield from fit_problems(request, workers_on)
-        if request.code and not request.job.code_uri and len(request.code.packed) > kubernetes_runs.MOST_CODE_BYTES:
+        if request.code and not request.job.code_uri and len(request.code.packed) > MOST_CODE_BYTES:
             yield Problem(
                 ("code",),
                 "This cluster has no bucket for code, so it travels in a ConfigMap, which holds 1Mi packed. "
@@ -103,12 +110,12 @@ class Kubernetes:
         if queue not in queues:
             fix = suggestion(queue, queues) or "Give one of its jobs a Kueue `queue` first."
             raise Refusal(f'--queue: no job of team "{job.team}" uses a queue "{queue}". {fix}')
-        return kubernetes_runs.in_queue(_own(job), queue)
+        return in_queue(_own(job), queue)
 
     def remarks(self, request: Request) -> Iterator[str]:
         if not request.code:
             files = self._files(_own(request.job)) or {}
-            yield from filter(None, [kubernetes_settings.stale_files(self._deployment, request.job.name, files)])
+            yield from filter(None, [stale_files(self._deployment, request.job.name, files)])
 
     def submitter(self) -> str | None:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
@@ -125,7 +132,7 @@ class Kubernetes:
 
     def submit(self, request: Request) -> Run:
         declared = _own(request.job)
-        job, *others = kubernetes_runs.objects_of(request, declared, self._files(declared))
+        job, *others = objects_of(request, declared, self._files(declared))
         namespace = declared.namespace
         created = self._api.call("POST", path_of(namespace, "jobs"), job)
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": request.id, "uid": created["metadata"]["uid"]}
@@ -152,8 +159,8 @@ class Kubernetes:
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
         waiting = {run.team for run in runs if run.state is State.WAITING}
         queues = {(job.namespace, queue) for job in self._published if job.team in waiting and (queue := queue_of(job))}
-        places = {run: place for each in queues for run, place in kueue.places(self._api, *each).items()}
-        return [replace(run, position=places.get(run.handle)) if run.state is State.WAITING else run for run in runs]
+        found = {run: at for each in queues for run, at in kueue.positions(self._api, *each).items()}
+        return [replace(run, position=found.get(run.handle)) if run.state is State.WAITING else run for run in runs]
 
     def objects_of(self, team: str, plural: str, **query: str) -> list[Manifest] | None:
         """None if the caller may not see them."""
@@ -161,20 +168,20 @@ class Kubernetes:
             return self._api.items(path_of(workloads.namespace_of(team), plural), **query)
         return None
 
-    def session(self, run: Run, wish: shells.Wish) -> shells.Session:
-        own = (pod for pod in self._pods(run) if workloads.index_of(pod) == wish.worker)
+    def session(self, run: Run, spec: shells.SessionSpec) -> shells.Session:
+        own = (pod for pod in self._pods(run) if workloads.index_of(pod) == spec.worker)
         if not (name := next((pod["metadata"]["name"] for pod in own if pod["status"]["phase"] == "Running"), None)):
-            raise Refusal(f"Worker {wish.worker} of {run.id} is not running. Choose another with --worker.")
+            raise Refusal(f"Worker {spec.worker} of {run.id} is not running. Choose another with --worker.")
         variables = self._deployment.variables
         kubectl = [
             shells.program("kubectl", variables),
             *self._api.kubectl_options,
             f"--namespace={_namespace_of(run)}",
         ]
-        if wish.ports:
-            return shells.Session([*kubectl, "port-forward", f"pod/{name}", "{}:{}".format(*wish.ports)], variables)
+        if spec.ports:
+            return shells.Session([*kubectl, "port-forward", f"pod/{name}", "{}:{}".format(*spec.ports)], variables)
         options = [f"--container={workloads.CONTAINER}", "--stdin", *["--tty"] * sys.stdin.isatty()]
-        return shells.Session([*kubectl, "exec", name, *options, "--", *wish.command], variables)
+        return shells.Session([*kubectl, "exec", name, *options, "--", *spec.command], variables)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
         def pods() -> list[Manifest]:
@@ -246,7 +253,7 @@ class Kubernetes:
         return found
 
     def _files(self, job: KubernetesJob) -> dict[str, str] | None:
-        if name := kubernetes_runs.files_map_of(job):
+        if name := files_map_of(job):
             return dict(self._api.call("GET", path_of(job.namespace, "configmaps", name)).get("binaryData", {}))
         return None
 
@@ -287,9 +294,9 @@ class Kubernetes:
             finished=_time(end.get("lastTransitionTime")),
             exit_code=0 if state is State.SUCCEEDED else None,
             detail=f"{done} of {workers} workers done" if mode is Mode.SWEEP and workers > 1 else "",
-            gpus=kubernetes_runs.need_of(job).gpus * workers,
-            pool=kubernetes_runs.pool_of(job),
-            record=kubernetes_runs.record_of(job),
+            gpus=need_of(job).gpus * workers,
+            pool=pool_of(job),
+            record=record_of(job),
         )
         return replace(run, exit_code=exit_code_of(self._pods(run), end)) if state is State.FAILED else run
 

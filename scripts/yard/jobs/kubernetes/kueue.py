@@ -14,7 +14,7 @@ PAUSES = (0, 0.2, 0.8, 2)
 """Kueue makes the Workload a moment after the Job."""
 
 
-def places(api: Api, namespace: str, queue: str) -> dict[str, int]:
+def positions(api: Api, namespace: str, queue: str) -> dict[str, int]:
     """From 1, by each run's handle. A cluster may have no Kueue, or have turned this API off."""
     with suppress(Refusal):
         path = f"{path_of(namespace, 'localqueues', queue)}/pendingworkloads"

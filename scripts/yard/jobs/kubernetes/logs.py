@@ -29,14 +29,14 @@ def followed(api: Api, pods: Callable[[], list[Manifest]], is_over: Callable[[],
     """Each pod's lines in order, those of pods that replace others included."""
     news: queue.Queue[LogLine | Refusal] = queue.Queue(10_000)
     streams: dict[str, threading.Thread] = {}
-    places, breaks, finished = defaultdict[str, Place](Place), Counter[str](), set[str]()
+    cursors, breaks, finished = defaultdict[str, Cursor](Cursor), Counter[str](), set[str]()
 
     def read(pod: Manifest) -> None:
         uid = pod["metadata"]["uid"]
         try:
             # A stream can end while its pod runs on, so only one opened after the pod's end is the last.
             with suppress(Missing):
-                for line in places[uid].unread(api, pod):
+                for line in cursors[uid].unread(api, pod):
                     breaks[uid] = 0
                     news.put(line)
             if pod["status"]["phase"] in ("Succeeded", "Failed"):
@@ -64,7 +64,7 @@ def followed(api: Api, pods: Callable[[], list[Manifest]], is_over: Callable[[],
                 yield item
 
 
-class Place:
+class Cursor:
     """How far a pod's log has been read. By time, since the kubelet rotates the file, and then counts from 0 again."""
 
     def __init__(self) -> None:

@@ -1,1 +1,1 @@
-"""`yard job rehearse`: runs a job on this machine, takes its host away, and judges whether it resumes."""
+"""`yard job rehearse`: runs a job on this machine, takes its host away, and reports whether it resumes."""

@@ -16,7 +16,7 @@ MOST_WORKERS = 2
 
 
 @dataclass(frozen=True)
-class Order:
+class Options:
     """What the user asked for."""
 
     name: str
@@ -70,12 +70,12 @@ class Backend(ABC):
         return self.request.workers if self.request.job.mode is Mode.DISTRIBUTED else 1
 
 
-def request_for(job: Runnable, declared: Declared, order: Order) -> Request:
+def request_for(job: Runnable, declared: Declared, options: Options) -> Request:
     """As `yard job submit` makes it, cut down to what one machine can run."""
-    settings, run = order.overrides.applied(job, declared, {}), f"{plans.stem(job.name)}-rehearsal"
+    settings, run = options.overrides.applied(job, declared, {}), f"{plans.stem(job.name)}-rehearsal"
     if not settings.command:
         raise Refusal(f"{job.name} runs its image's own command, and there is no image here. Give it after `--`.")
-    if order.code and not job.takes_code:
+    if options.code and not job.takes_code:
         raise Refusal(f"--code: {job.name} has no launcher to unpack code. Leave this out, and run from that folder.")
     together = job.mode is Mode.DISTRIBUTED
     own = {"CHECKPOINT_URI": f"{job.checkpoint_uri}/{run}"} | ({"PET_NPROC_PER_NODE": "1"} if together else {})
@@ -87,7 +87,7 @@ def request_for(job: Runnable, declared: Declared, order: Order) -> Request:
         cpus=job.cpus,
         memory_mib=job.memory_mib,
         timeout_seconds=job.timeout_seconds,
-        command=tuple(settings.command) if order.overrides.command else None,
-        env=own | order.overrides.variables({}),
-        code=order.code,
+        command=tuple(settings.command) if options.overrides.command else None,
+        env=own | options.overrides.variables({}),
+        code=options.code,
     )

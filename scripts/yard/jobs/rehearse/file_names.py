@@ -1,4 +1,4 @@
-"""What a file's name says about it. Where it says nothing, a file is judged by whether it is written again."""
+"""Tells checkpoints from logs, caches and other files by their names."""
 
 import re
 

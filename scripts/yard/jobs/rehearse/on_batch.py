@@ -7,7 +7,7 @@ from gpuyard.jobs import packaged_launcher, published
 from gpuyard.jobs.model import Mode
 from gpuyard.limits import batch
 from yard.jobs.aws import containers
-from yard.jobs.rehearse.backend import Backend, Order, request_for
+from yard.jobs.rehearse.backend import Backend, Options, request_for
 from yard.jobs.rehearse.local_s3 import LocalS3
 from yard.jobs.rehearse.mock_run import Declaration, Document
 from yard.jobs.rehearse.traced_containers import Watcher
@@ -32,21 +32,21 @@ class OnBatch(Backend):
     advice_on_grace = "AWS gives no longer notice."
     advice_on_folder = "Only the launcher makes one. Set `launcher: true`, or save to CHECKPOINT_URI yourself."
 
-    def __init__(self, declaration: Declaration, order: Order, watcher: Watcher) -> None:
+    def __init__(self, declaration: Declaration, options: Options, watcher: Watcher) -> None:
         self._declaration, self._watcher, self._thread = declaration, watcher, threading.Thread()
-        parameter = next(each for each in declaration.all("Parameter") if each["declared"] == f"job-{order.name}")
+        parameter = next(each for each in declaration.all("Parameter") if each["declared"] == f"job-{options.name}")
         job = published.BatchJob.model_validate_json(parameter["insecureValue"])
         self._definition = _described(next(e for e in declaration.all("JobDefinition") if e["name"] == job.definition))
         nodes = self._definition["nodeProperties"]
         container = nodes["nodeRangeProperties"][0]["container"] if nodes else self._definition["containerProperties"]
         self.secrets = [each["name"] for each in container.pop("secrets", ())]
         container.pop("logConfiguration", None)
-        self.request = request_for(job, containers.declared_by(job, container), order)
+        self.request = request_for(job, containers.declared_by(job, container), options)
 
         pools = {pool.name for pool in job.pools}
         kinds = [e["computeResources"]["type"] for e in declaration.all("ComputeEnvironment") if e["declared"] in pools]
         notice = max(NOTICES.get(kind, 0) for kind in kinds)
-        self.capacity, self.grace = "spot" if notice else "on-demand", notice and (order.grace or notice)
+        self.capacity, self.grace = "spot" if notice else "on-demand", notice and (options.grace or notice)
         more = {"WORKER_COUNT": str(self.request.workers)}
         self.has_real_grace = self.grace == notice
         if not self.has_real_grace:

@@ -4,13 +4,13 @@ import time
 from copy import deepcopy
 
 from gpuyard.contracts import KubernetesCluster
-from gpuyard.jobs import published as runs
 from gpuyard.jobs import workloads
+from gpuyard.jobs.published import CONFIG_MAP, KubernetesJob
 from gpuyard.jobs.workloads import Manifest
 from gpuyard.limits import gke
-from yard.jobs.kubernetes import runs as kubernetes_runs
+from yard.jobs.kubernetes.runs import declared_by, files_map_of, objects_of, pod_of
 from yard.jobs.rehearse.attempts import NEVER
-from yard.jobs.rehearse.backend import Backend, Order, request_for
+from yard.jobs.rehearse.backend import Backend, Options, request_for
 from yard.jobs.rehearse.mock_run import Declaration
 from yard.jobs.rehearse.traced_containers import Watcher
 from yard.jobs.stores import split
@@ -35,21 +35,19 @@ class OnKubernetes(Backend):
     advice_on_exit = "Exit with 143 after SIGTERM, or set `exitsZeroOnSigterm: true` on the job."
     advice_on_folder = "This cluster has no bucket for the team. Name a claim or a file system under `checkpoints`."
 
-    def __init__(self, declaration: Declaration, order: Order, watcher: Watcher) -> None:
+    def __init__(self, declaration: Declaration, options: Options, watcher: Watcher) -> None:
         maps = list(declaration.all("ConfigMap"))
-        lists = (each for each in maps if each["metadata"]["name"] == runs.CONFIG_MAP)
+        lists = (each for each in maps if each["metadata"]["name"] == CONFIG_MAP)
         published = {name: text for each in lists for name, text in each.get("data", {}).items()}
-        job = runs.KubernetesJob.model_validate_json(published[order.name])
+        job = KubernetesJob.model_validate_json(published[options.name])
         maps = [each for each in maps if each["metadata"]["namespace"] == job.namespace]
-        declared = kubernetes_runs.declared_by(job)
-        self.request, self.secrets = request_for(job, declared, order), list(declared.secrets)
-        files = next(
-            (e["binaryData"] for e in maps if e["metadata"]["name"] == kubernetes_runs.files_map_of(job)), None
-        )
-        self._job, *others = kubernetes_runs.objects_of(self.request, job, files)
+        declared = declared_by(job)
+        self.request, self.secrets = request_for(job, declared, options), list(declared.secrets)
+        files = next((e["binaryData"] for e in maps if e["metadata"]["name"] == files_map_of(job)), None)
+        self._job, *others = objects_of(self.request, job, files)
         self.has_files = files is not None
 
-        pod = kubernetes_runs.pod_of(self._job)
+        pod = pod_of(self._job)
         container = pod["containers"][0]
         container["env"] = [each for each in container["env"] if "secretKeyRef" not in each.get("valueFrom", {})]
         clusters = (each for each in declaration.checked.contracts.values() if isinstance(each, KubernetesCluster))
@@ -57,13 +55,13 @@ class OnKubernetes(Backend):
         self.capacity = pools[0].capacity if pools else "unknown"
         on_spot, asked = self.capacity == "spot", pod["terminationGracePeriodSeconds"]
         real = min(asked, gke.SPOT_GRACE_SECONDS) if on_spot else asked
-        self.grace, self.has_real_grace = order.grace or real, order.grace in (None, real)
+        self.grace, self.has_real_grace = options.grace or real, options.grace in (None, real)
         for variable in container["env"] if not self.has_real_grace else ():
             variable |= {"value": str(self.grace)} if variable["name"] == "GPUYARD_GRACE_SECONDS" else {}
         self.advice_on_grace = "A spot node gives no more." if on_spot else "Or raise the job's `gracePeriod`."
 
         launched = "command" in container
-        as_declared = kubernetes_runs.pod_of(job.manifests[0])["containers"][0]
+        as_declared = pod_of(job.manifests[0])["containers"][0]
         self.has_launcher_only_for_code = launched and "command" not in as_declared
         is_kept = not any(each["name"] == "checkpoints" and "emptyDir" in each for each in pod["volumes"])
         lasting = [f"{watcher.root / each}/" for each in ("buckets", "claims", "file-systems")]

@@ -13,8 +13,8 @@ from gpuyard.errors import Refusal
 from yard.jobs.code.archive import Archive
 from yard.jobs.overrides import Overrides
 from yard.jobs.rehearse import mock_run, report
-from yard.jobs.rehearse.backend import Backend, Order
-from yard.jobs.rehearse.scenario import Drill
+from yard.jobs.rehearse.backend import Backend, Options
+from yard.jobs.rehearse.scenario import Scenario
 from yard.jobs.rehearse.traced_containers import Watcher, check_machine
 from yard.jobs.rehearse.verdict import Verdict
 from yard.output.console import remark
@@ -34,21 +34,21 @@ def rehearse(
     verbose: bool,
 ) -> dict[str, Any]:
     check_machine()
-    order = Order(name, overrides, Archive(overrides.code) if overrides.code else None, grace)
+    options = Options(name, overrides, Archive(overrides.code) if overrides.code else None, grace)
     at, declaration = mock_run.find(Repo.find(), env, name, on)
     # A short name, since data loaders make sockets under it, whose paths may have 108 bytes.
     with _tidy_on_signals(), TemporaryDirectory(prefix="yard-", ignore_cleanup_errors=True) as scratch:
         watcher = Watcher(Path(scratch).resolve(), verbose=verbose)
-        backend = _backend_class(at)(declaration, order, watcher)
-        if not (order.code or backend.has_files):
+        backend = _backend_class(at)(declaration, options, watcher)
+        if not (options.code or backend.has_files):
             watcher.image = _working_directory()
-        _announce(backend, order.code or watcher.image, from_image=bool(watcher.image))
-        drill = Drill(backend, watcher, after, limit)
+        _announce(backend, options.code or watcher.image, from_image=bool(watcher.image))
+        scenario = Scenario(backend, watcher, after, limit)
         try:
-            drill.run()
+            scenario.run()
         except CannotStart as error:
             raise Refusal(f"{name} can't be started here: {error}") from None
-        return report.as_json(drill, Verdict(drill))
+        return report.as_json(scenario, Verdict(scenario))
 
 
 def _backend_class(name: str) -> Any:

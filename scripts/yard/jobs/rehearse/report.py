@@ -5,14 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from yard.jobs.rehearse.attempts import NEVER
-from yard.jobs.rehearse.scenario import Drill
+from yard.jobs.rehearse.scenario import Scenario
 from yard.jobs.rehearse.verdict import Cause, Verdict, named
 
 WIDTH = 110
 
 
-def as_json(drill: Drill, verdict: Verdict) -> dict[str, Any]:
-    backend, watcher = drill.backend, drill.watcher
+def as_json(scenario: Scenario, verdict: Verdict) -> dict[str, Any]:
+    backend, watcher = scenario.backend, scenario.watcher
     real = ["your code and Python environment", "the job's command and variables", "the signals"]
     real += ["the launcher"] * watcher.launched + ["the length of the notice"] * backend.has_real_grace
     simulated = [backend.simulated, "the hosts and their disks", "the image and GPUs (this machine's were used)"]
@@ -20,8 +20,8 @@ def as_json(drill: Drill, verdict: Verdict) -> dict[str, Any]:
     if backend.workers < backend.request.job.workers or backend.workers > 1:
         simulated.append(f"the job's size ({backend.workers} of its {backend.request.job.workers} workers ran)")
     first, second = watcher.first, watcher.second
-    first_ended = max((at for at, _ in first.exits), default=drill.ended_at)
-    spans = {"firstAttempt": (first.began, first_ended), "secondAttempt": (second.began, drill.ended_at)}
+    first_ended = max((at for at, _ in first.exits), default=scenario.ended_at)
+    spans = {"firstAttempt": (first.began, first_ended), "secondAttempt": (second.began, scenario.ended_at)}
     return {
         "ok": verdict.resumes,
         "resumes": verdict.resumes,

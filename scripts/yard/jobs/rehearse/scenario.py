@@ -26,7 +26,7 @@ class OutOfTime(Exception):
 
 
 @dataclass
-class Drill:
+class Scenario:
     backend: Backend
     watcher: Watcher
     after: int | None

@@ -11,7 +11,7 @@ from gpuyard.jobs.workloads import CHECKPOINTS
 from gpuyard.settings.units import show_duration
 from yard.jobs.rehearse import file_names
 from yard.jobs.rehearse.attempts import NEVER, Read, Written
-from yard.jobs.rehearse.scenario import Drill
+from yard.jobs.rehearse.scenario import Scenario
 
 MOST_NAMED = 3
 LATELY_SECONDS = 2
@@ -39,12 +39,12 @@ class Finding:
 
 
 class Verdict:
-    def __init__(self, drill: Drill) -> None:
-        self._drill, self._backend, self._reclaimed_at = drill, drill.backend, drill.watcher.reclaimed_at
-        self._first, self._second = drill.watcher.first, drill.watcher.second
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._backend, self._reclaimed_at = scenario, scenario.backend, scenario.watcher.reclaimed_at
+        self._first, self._second = scenario.watcher.first, scenario.watcher.second
         self.loaded = self._loaded()
         """What the second attempt resumed from."""
-        stopped_at = min((at for at, _ in self._first.exits), default=drill.ended_at)
+        stopped_at = min((at for at, _ in self._first.exits), default=scenario.ended_at)
         newest = max((each.modified for each in self.loaded.values()), default=None)
         self.lost_seconds = newest and max(stopped_at - newest, 0)
         self.findings = list(self._cut_short() or self._findings())
@@ -59,8 +59,8 @@ class Verdict:
                 return [Finding(Cause.FAILED, f"The command {_ending(code)} {ran}. Mend that first.")]
             fix = "Give it more steps, have it save sooner, or take the host earlier with --after."
             return [Finding(Cause.TOO_SOON, f"The command finished {ran}, which proves nothing. {fix}")]
-        if self._drill.ran_out_of_time and not self.loaded:
-            limit = show_duration(self._drill.limit)
+        if self._scenario.ran_out_of_time and not self.loaded:
+            limit = show_duration(self._scenario.limit)
             return [Finding(Cause.FAILED, f"There was no verdict in {limit}. Raise --time-limit, or train less.")]
         if self._reclaimed_at == NEVER:
             return [Finding(Cause.FAILED, "The job ended before its command had started. Its output says why.")]

@@ -25,12 +25,6 @@ def settings_table(model: type[BaseModel]) -> str:
     return _table(("Key", "Takes", "Default", "Meaning"), rows)
 
 
-def setting_keys(model: type[BaseModel]) -> list[str]:
-    """Such as `pools.<name>.zone`, each after the section that holds it."""
-    schema = of_model(model)
-    return [key for key, *_ in _rows(schema, schema.get("$defs", {}), "")]
-
-
 def outputs_table(contracts: Iterable[type[Contract]]) -> str:
     rows = [(f"`{name}`", attribute_docs(each).get(name, "")) for each in contracts for name in each.model_fields]
     return _table(("Output", "Holds"), [*rows, (f"`{COST_OUTPUT}`", "This stack's share of `yard cost`.")])

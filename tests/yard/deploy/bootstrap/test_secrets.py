@@ -20,7 +20,7 @@ from yard.deploy.engine.stacks import Engine
 from yard.deploy.github.access import declared
 from yard.repo import Repo, check
 from yard_sandbox import tools, variables
-from yard_sandbox.deny_proxy import raise_wall
+from yard_sandbox.deny_proxy import start_deny_proxy
 from yard_sandbox.folder import Folder
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def endpoint(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def signed_in(endpoint, tmp_path, monkeypatch):
     clean = variables.without_credentials(os.environ, Folder(tmp_path)) | {
-        **dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{raise_wall()}"),
+        **dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{start_deny_proxy()}"),
         "PATH": str(tools.pulumi_folder()),
         "PULUMI_HOME": str(tmp_path / "home"),
         "PULUMI_CONFIG_PASSPHRASE": "the user's own",

@@ -13,7 +13,7 @@ from yard.clouds.kubernetes import Denied, Missing
 from yard.jobs.backend import Deployment
 from yard.jobs.kubernetes.backend import Kubernetes
 from yard.jobs.kubernetes.usage import OnKubernetes
-from yard.jobs.shells import Wish
+from yard.jobs.shells import SessionSpec
 from yard.jobs.usage.model import Usage, totals
 
 
@@ -173,7 +173,7 @@ def test_pod_on_a_vanished_node_counts_once_and_until_its_last_report(deployment
 def test_shell_and_port_go_to_the_workers_running_pod(backend, tmp_path):
     (shell := Shell(tmp_path)).stand_in("kubectl")
     (run,) = backend.runs("half")
-    for wish in (Wish(0, ["ls"]), Wish(0, ports=(9000, 6006))):
+    for wish in (SessionSpec(0, ["ls"]), SessionSpec(0, ports=(9000, 6006))):
         assert backend.session(run, wish).run() == 0
     assert [call.removeprefix("kubectl --context=lab --namespace=team-vision ") for call in shell.calls("kubectl")] == [
         "exec half-0 --container=worker --stdin -- ls",
