@@ -45,7 +45,8 @@ def _count(pack: Pack) -> list[str]:
 
 def _pack(pack: Pack) -> Iterator[str]:
     yield f"## {pack.name}\n\n{pack.summary}\n"
-    for topic in pack.topics:
+    # Those that span clouds come first, and then each folder's.
+    for topic in sorted(pack.topics, key=lambda topic: topic.rules[0].evaluate.__module__.split(".")[1:-1][:1]):
         yield f"### {topic.summary}\n"
         yield from _table(["Rule", "Level", "Checks", "Why"], [_row(rule) for rule in topic.rules])
     options = [

@@ -127,7 +127,7 @@ def renamed(value, prefix):
     return prefix + value if value == "ml" else value
 
 
-def calls_to_judge(copies):
+def calls_to_evaluate(copies):
     """One stack with a case of every rule that relates resources to each other, so many times over."""
     related = [*{case.rule: case for case in CASES if 1 < len(listed(case)) < 10 and case.wrong}.values()] * copies
     stack = [
@@ -141,4 +141,4 @@ def calls_to_judge(copies):
 
 
 def test_work_grows_no_faster_than_the_stack():
-    assert calls_to_judge(4) < 2.1 * calls_to_judge(2)
+    assert calls_to_evaluate(4) < 2.1 * calls_to_evaluate(2)

@@ -29,12 +29,14 @@ host = declare("aws:ec2/instance:Instance", "host", availabilityZone="us-west-2b
                ami="ami-0a", metadataOptions={"httpTokens": "required"}, userData=volume.id)
 declare("aws:ec2/volumeAttachment:VolumeAttachment", "link", volumeId=volume.id, instanceId=host.id)
 """
+UNOWNED = PROGRAM.replace('"owner"', '"project"')
 ENVIRONMENT = """
 budget: {maxUsdPerHour: 0.5}
 exemptions:
   - {rule: volumes-are-encrypted, resource: storage/scratch, reason: Public data, until: 2999-01-01}
 """
-OWNER = "resources-have-required-tags"
+SETTINGS = "config: {storage:volumes: {scratch: {size: 1, zones: [a], keep: true, label: }}, storage:team: vision}"
+OWNER, PAYER = "resources-have-required-tags", "tags-say-who-pays"
 ENCRYPTED, CEILING = "volumes-are-encrypted", "cost-stays-under-the-ceiling"
 
 
@@ -48,12 +50,13 @@ def root(tmp_path):
     return root
 
 
-def preview(folder, *arguments, program=PROGRAM):
+def preview(folder, *arguments, program=PROGRAM, settings=""):
     """The exit status, and each finding as (kind, rule, level, resource)."""
     folder.mkdir(parents=True)
     runtime = {"name": "python", "options": {"virtualenv": sys.prefix}}
     (folder / "Pulumi.yaml").write_text(json.dumps({"name": "storage", "runtime": runtime}))
     (folder / "__main__.py").write_text(program)
+    (folder / "Pulumi.dev.yaml").write_text(settings)
     plugin = folder / "pulumi-resource-aws"
     plugin.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/support/echo_plugin.py"\n')
     plugin.chmod(0o755)
@@ -81,23 +84,32 @@ def preview(folder, *arguments, program=PROGRAM):
     return done.returncode, found
 
 
-def test_our_stack_is_exempted_and_told_what_was_not_judged(root):
-    status, found = preview(root / "projects/storage", "--policy-pack", "../../policies/security")
+def test_our_stack_is_exempted_and_told_of_unknown_values(root):
+    status, found = preview(root / "projects/storage", "--policy-pack", "../../policies/security", settings=SETTINGS)
     assert status == 0
     assert (Kind.EXEMPTED, ENCRYPTED, "advisory", "scratch") in found
     assert (Kind.UNJUDGED, "boot-scripts-hold-no-secrets", "advisory", "host") in found
 
 
-def test_strangers_dev_inherits_neither_exemptions_nor_budget(root, tmp_path):
-    status, found = preview(
-        tmp_path / "stranger", "--policy-pack", pack_arguments(root, "dev", tmp_path / "s").packs[0]
-    )
+def configured(root, **configs):
+    """The arguments that run each of these packs with its configuration."""
+    for pack, config in configs.items():
+        (path := root.parent / f"{pack}.json").write_text(json.dumps(config))
+        yield from ("--policy-pack", root / "policies" / pack, "--policy-pack-config", path)
+
+
+def test_strangers_dev_inherits_neither_exemptions_nor_budget_and_can_adopt_the_house_rule(root, tmp_path):
+    (root / "projects/storage").mkdir(parents=True)
+    (root / "projects/storage/Pulumi.dev.yaml").write_text(SETTINGS)
+    arguments = configured(root, security={OWNER: "mandatory"}, cost={})
+    theirs = SETTINGS.replace("vision", "speech")
+    status, found = preview(tmp_path / "stranger", *arguments, program=UNOWNED, settings=theirs)
     assert status != 0
-    assert (Kind.VIOLATION, ENCRYPTED, "mandatory", "scratch") in found
+    assert {(Kind.VIOLATION, ENCRYPTED, "mandatory", "scratch"), (Kind.VIOLATION, OWNER, "mandatory", "host")} <= found
     assert CEILING not in {rule for _, rule, _, _ in found}
 
 
-def test_stack_rules_follow_dependencies_and_hold_our_budget(root, tmp_path):
+def test_under_yard_stack_rules_follow_dependencies_and_hold_our_budget(root, tmp_path):
     (root / "policies/cost/config.json").write_text('{"cost-stays-under-the-ceiling": "mandatory"}')
     bundled = pack_arguments(root, "dev", tmp_path / "scratch")
     status, found = preview(
@@ -108,20 +120,17 @@ def test_stack_rules_follow_dependencies_and_hold_our_budget(root, tmp_path):
     assert mandatory == {("volumes-attach-within-their-zone", "link"), (CEILING, "host")}
 
 
-def test_pack_configuration_sets_levels_and_limits(root, tmp_path):
-    config = tmp_path / "config.json"
-    config.write_text(
-        json.dumps(
-            {
-                "tags-say-who-pays": {"payerTags": ["payer"], "enforcementLevel": "disabled"},
-                CEILING: {"enforcementLevel": "advisory", "maxUsdPerHour": 0.1},
-            }
-        )
-    )
-    status, found = preview(
-        tmp_path / "stranger", "--policy-pack", root / "policies/cost", "--policy-pack-config", config
-    )
-    assert (status, found) == (0, {(Kind.VIOLATION, CEILING, "advisory", "host")})
+def test_stranger_sets_levels_limits_and_exemptions_in_the_configuration(root, tmp_path):
+    exemption = {"rule": ENCRYPTED, "resource": "storage/scratch", "reason": "Public data", "until": "2999-01-01"}
+    cost = {
+        PAYER: {"payerTags": ["payer"], "enforcementLevel": "disabled"},
+        CEILING: {"enforcementLevel": "advisory", "maxUsdPerHour": 0.1},
+    }
+    arguments = configured(root, security={"exemption-in-use": {"exemptions": [exemption]}}, cost=cost)
+    status, found = preview(tmp_path / "stranger", *arguments, program=UNOWNED)
+    assert status == 0
+    assert {(Kind.VIOLATION, OWNER, "advisory", "host"), (Kind.EXEMPTED, ENCRYPTED, "advisory", "scratch")} <= found
+    assert {each for each in found if each[1] in (CEILING, PAYER)} == {(Kind.VIOLATION, CEILING, "advisory", "host")}
 
 
 def test_pack_runs_from_any_folder_on_its_own_requirements(tmp_path):
@@ -137,14 +146,3 @@ def test_pack_runs_from_any_folder_on_its_own_requirements(tmp_path):
     status, found = preview(tmp_path / "stranger", "--policy-pack", pack)
     assert status != 0
     assert (Kind.VIOLATION, ENCRYPTED, "mandatory", "scratch") in found
-
-
-@pytest.mark.parametrize(("entry", "level"), [({}, "advisory"), ({OWNER: "mandatory"}, "mandatory")])
-def test_stranger_sets_the_house_rule_and_exemptions_in_the_configuration(root, tmp_path, entry, level):
-    exemption = {"rule": ENCRYPTED, "resource": "storage/scratch", "reason": "Public data", "until": "2999-01-01"}
-    config = tmp_path / "config.json"
-    config.write_text(json.dumps(entry | {"exemption-in-use": {"exemptions": [exemption]}}))
-    arguments = ("--policy-pack", root / "policies/security", "--policy-pack-config", config)
-    status, found = preview(tmp_path / "stranger", *arguments, program=PROGRAM.replace('"owner"', '"team"'))
-    assert {(Kind.VIOLATION, OWNER, level, "host"), (Kind.EXEMPTED, ENCRYPTED, "advisory", "scratch")} <= found
-    assert (status != 0) == (level == "mandatory")

@@ -36,7 +36,7 @@ class Meter:
 
 
 def _unpriced(resource: Resource, what: str, region: str) -> Unjudged:
-    """Only this repo's stacks have an environment file to add a price to."""
+    """The notice for a missing price. Only this repo's stacks have an environment file to add it to."""
     fix = ADD_A_PRICE if resource.stack.environment else ""
     return Unjudged(f"the price of {what:.60}", f"the catalogue has none for {region or 'it'}{fix}")
 
@@ -111,7 +111,7 @@ def _node(pool: NodePool, meter: Meter, region: str) -> float:
 
 
 def _gke(resource: Resource, meter: Meter) -> float:
-    total = _item(resource, "gke_cluster_fee", resource.kind == CLUSTER and meter.in_dollars)
+    total = _item(resource, "gke_cluster_fee", 1) if resource.kind == CLUSTER and meter.in_dollars else 0
     for pool in pools_in(resource):
         with separately():
             total += pool.most_nodes * _node(pool, meter, pool.region) if pool.most_nodes else 0
@@ -147,7 +147,7 @@ def _volume(volume: Resource) -> float:
 
 
 def _efs(efs: Resource) -> float:
-    """What it holds is billed by use."""
+    """The hourly price of provisioned throughput. What the file system holds is billed by use."""
     return _hourly(_item(efs, "efs_provisioned_throughput", efs["provisionedThroughputInMibps"].whole()))
 
 

@@ -1,1 +1,1 @@
-"""What the CrossGuard packs share. Only `crossguard`, `server` and `wire` import Pulumi."""
+"""What the CrossGuard packs share: how rules are declared, read resources, and are tested and served."""

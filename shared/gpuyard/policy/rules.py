@@ -1,4 +1,4 @@
-"""A rule is one function: its name is its id, its docstring the reason, and it yields what is wrong."""
+"""Declares rules. A rule is one function: its name is its id, its docstring the reason, and it yields what is wrong."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,7 +21,7 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Subjects(Generic[Subject]):
-    """What a rule judges: resources, or parts of them. An unknown in one subject hides no other."""
+    """What a rule checks: resources, or parts of them. An unknown in one subject hides no other."""
 
     label: str
     kinds: tuple[str, ...]
@@ -32,7 +32,7 @@ class Subjects(Generic[Subject]):
 
     def __post_init__(self) -> None:
         if not self.kinds or isinstance(self.kinds, str):
-            raise TypeError('a rule judges one kind or more, as in resources("aws.iam.Role")')
+            raise TypeError('a rule checks one kind or more, as in resources("aws.iam.Role")')
         object.__setattr__(self, "kinds", tuple(map(spelt_kind, self.kinds)))
 
     @property
@@ -52,7 +52,7 @@ def resources(*kinds: str) -> Subjects[Resource]:
 
 
 def parts(label: str, paths: Mapping[str, Iterable[str]]) -> Subjects[Value]:
-    """The values at dotted paths, by kind of resource. Each item of a list counts, and "" is all the inputs."""
+    """Selects the values at dotted paths, by kind of resource. Each item of a list counts, and "" is all the inputs."""
     by_kind = {spelt_kind(kind): [given] if isinstance(given, str) else list(given) for kind, given in paths.items()}
 
     def find(resource: Resource) -> list[Value]:
@@ -75,7 +75,7 @@ class Rule:
     reason: str
     level: Level
     subjects: Subjects[Any]
-    judge: Callable[..., Iterator[str]]
+    evaluate: Callable[..., Iterator[str]]
     whole_stack: bool = False
     options: Mapping[str, Option] = field(default_factory=dict)
     """By the keyword argument's name."""
@@ -84,9 +84,10 @@ class Rule:
 
     @property
     def declared_level(self) -> str:
-        """The engine sends a default back as if it had been configured.
+        """The level that the engine is told is the default.
 
-        So a house rule declares `remediate`, which acts as `mandatory` and which nobody configures for it.
+        The engine sends a default back as if it had been configured. So a house rule declares `remediate`, which acts
+        as `mandatory` and which nobody configures for it.
         """
         return "remediate" if self.house_rule else self.level.value
 
@@ -104,17 +105,17 @@ def rule(
     house_rule: bool = False,
     **options: Option,
 ) -> Callable[[Callable[Concatenate[Subject, Options], Iterator[str]]], Rule]:
-    """Declare a rule. It is mandatory unless `advisory`, and needs `whole_stack` to look at other resources."""
+    """Declares a rule. It is mandatory unless `advisory`, and needs `whole_stack` to look at other resources."""
     if not isinstance(subjects, Subjects):
-        raise TypeError('@rule takes what the rule judges, as in @rule(resources("aws.iam.Role"))')
+        raise TypeError('@rule takes what the rule checks, as in @rule(resources("aws.iam.Role"))')
     for name, option in options.items():
         if not isinstance(option, Option):
             raise TypeError(f"@rule takes advisory, whole_stack and values of Option, and {name} is none of them")
 
-    def declare(judge: Callable[Concatenate[Subject, Options], Iterator[str]]) -> Rule:
-        name = judge.__name__.replace("_", "-")
-        reason = " ".join((inspect.getdoc(judge) or "").split())
+    def declare(evaluate: Callable[Concatenate[Subject, Options], Iterator[str]]) -> Rule:
+        name = evaluate.__name__.replace("_", "-")
+        reason = " ".join((inspect.getdoc(evaluate) or "").split())
         level = Level.ADVISORY if advisory else Level.MANDATORY
-        return Rule(name, reason, level, subjects, judge, whole_stack, options, house_rule)
+        return Rule(name, reason, level, subjects, evaluate, whole_stack, options, house_rule)
 
     return declare

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.policy.host.evaluation import Judge, Report, RuleConfig
+from gpuyard.policy.host.evaluation import Evaluator, Report, RuleConfig
 from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.host.packs import Pack, load_pack
 from gpuyard.policy.host.sdks import kind_problem
@@ -33,7 +33,7 @@ class Declared:
     options: dict[str, Any] = field(default_factory=dict)
 
     def having(self, **options: Any) -> "Declared":
-        """Fields of `Resource`, such as protect or provider."""
+        """A copy with fields of `Resource` set, such as protect or provider."""
         return Declared(self.kind, self.name, self.inputs, self.options | options)
 
 
@@ -50,7 +50,7 @@ class PackTester:
         self._pack = load_pack(Path(directory))
 
     def violations(self, rule: str, *resources: Declared, **options: Any) -> list[str]:
-        """What one rule says of a stack of these resources. A rule that fails, or can't judge them, fails the test."""
+        """One rule's messages for a stack of these resources. The test fails if the rule raises or meets an unknown."""
         rules = {each.name: each for each in self._pack.rules}
         if rule not in rules:
             raise Refusal(f'The {self._pack.name} pack has no rule "{rule}". {suggestion(rule, rules)}')
@@ -58,7 +58,7 @@ class PackTester:
             if problem := kind_problem(resource.kind):
                 raise Refusal(problem)
         if not any(rules[rule].subjects.covers(resource.kind) for resource in resources):
-            raise AssertionError(f"{rule} judges {rules[rule].subjects.label}, and none was given.")
+            raise AssertionError(f"{rule} checks {rules[rule].subjects.label}, and none was given.")
         config = {rule: RuleConfig(rules[rule].level, options)}
         found = [classify(each.policy, each.message) for each in judged([self._pack], resources, config=config)]
         if gaps := [each.message for each in found if rule in each.rules and each.kind is Kind.UNJUDGED]:
@@ -75,9 +75,9 @@ def judged(
     today: date | None = None,
     project: str = "project",
 ) -> list[Report]:
-    """What the engine would be told. A resource's URN is its name."""
+    """Evaluates the packs on these resources, and returns what the engine would be told. A URN is just the name."""
     stack = StackView(project, environment)
-    judge, found = Judge(packs, stack, config, today), []
+    evaluator, found = Evaluator(packs, stack, config, today), []
     for each in declared:
         if each.name in stack.resources:
             raise Refusal(f'Two resources are named "{each.name}". Give each a name of its own, after its kind.')
@@ -87,13 +87,13 @@ def judged(
             key: Value(value) if isinstance(value, dict) else value for key, value in each.options.items()
         }
         resource = Resource(stack, each.name, type_token(each.kind), each.name, Value(inputs), **options)
-        found += judge.resource(resource)
+        found += evaluator.resource(resource)
         resource.dependencies = dependencies
-    return found + judge.whole_stack()
+    return found + evaluator.whole_stack()
 
 
 def type_token(kind: str) -> str:
-    """A token of which this is the kind."""
+    """A Pulumi type token that `kind_of` turns back into this kind."""
     package, _, rest = kind.partition(".")
     module, _, name = rest.rpartition(".")
     return f"{package}:{module or 'core'}/v1:{name}"

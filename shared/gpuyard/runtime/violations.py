@@ -10,7 +10,7 @@ from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 
 from gpuyard.policy.host import wire
 from gpuyard.policy.host.bundle import rule_configs
-from gpuyard.policy.host.evaluation import RULE_FAILED, Judge, Report
+from gpuyard.policy.host.evaluation import RULE_FAILED, Evaluator, Report
 from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.host.names import pack_directories
 from gpuyard.policy.host.packs import is_ours, load_pack
@@ -23,7 +23,8 @@ from gpuyard.runtime.forecast import Declared, Forecast
 
 class Rules:
     def __init__(self, context: Context, forecast: Forecast) -> None:
-        self._forecast, self._judges, self._one_at_a_time = forecast, list[Judge](), threading.Lock()
+        self._forecast, self._one_at_a_time = forecast, threading.Lock()
+        self._evaluators: list[Evaluator] = []
         self._put_off: set[tuple[str, str]] = set()
         """Each URN and rule that needed a value which only the deploy tells."""
         folders = pack_directories(context.root)
@@ -31,18 +32,18 @@ class Rules:
         """Other authors' packs, which only the engine can run."""
         for folder in filter(is_ours, folders):
             pack, stack = load_pack(folder), StackView(context.project, context.environment)
-            self._judges.append(Judge([pack], stack, rule_configs(folder, pack, context.environment_name)))
+            self._evaluators.append(Evaluator([pack], stack, rule_configs(folder, pack, context.environment_name)))
 
     def on_forecast(self) -> list[Report]:
         reports = []
-        for judge in self._judges:
+        for evaluator in self._evaluators:
             for declared in (each for each in self._forecast.declared.values() if each.request.custom):
-                request, resource = declared.request, self._resource(judge, declared, declared.inputs)
-                reports += judge.resource(resource)
+                request, resource = declared.request, self._resource(evaluator, declared, declared.inputs)
+                reports += evaluator.resource(resource)
                 resource.outputs = _value(declared.outputs | ({"id": declared.id} if declared.id else {}))
                 resource.waits_for = tuple(request.dependencies)
                 resource.dependencies = {key: list(each.urns) for key, each in request.propertyDependencies.items()}
-            reports += judge.whole_stack()
+            reports += evaluator.whole_stack()
         for report in (report for report in reports if report.policy == Kind.UNJUDGED):
             self._put_off |= {(report.urn, rule) for rule in classify(report.policy, report.message).rules}
         return reports
@@ -55,14 +56,16 @@ class Rules:
         declared, inputs = self._forecast.declared[urn], json_format.MessageToDict(request.object)
         with self._one_at_a_time:
             reports = [
-                each for judge in self._judges for each in judge.resource(self._resource(judge, declared, inputs))
+                each
+                for evaluator in self._evaluators
+                for each in evaluator.resource(self._resource(evaluator, declared, inputs))
             ]
         return [report for report in reports if (urn, report.policy) in self._put_off]
 
-    def _resource(self, judge: Judge, declared: Declared, inputs: dict[str, Any]) -> Resource:
+    def _resource(self, evaluator: Evaluator, declared: Declared, inputs: dict[str, Any]) -> Resource:
         request, provider = declared.request, self._forecast.provider_of(declared.request)
         return Resource(
-            stack=judge.stack,
+            stack=evaluator.stack,
             urn=declared.urn,
             type=request.type,
             name=request.name,

@@ -8,6 +8,8 @@ from gpuyard.errors import Refusal
 from gpuyard.policy.host.bundle import pack_arguments
 from support.policies import ROOT
 
+OUR_STACK = {"exemption-in-use": {"exemptions": [], "environment": "dev"}}
+
 
 @pytest.fixture
 def root(tmp_path):
@@ -20,13 +22,20 @@ def configs(root, environment="dev"):
 
 
 def test_our_packs_share_one_process(root):
-    assert configs(root) == [{}]
+    assert configs(root) == [OUR_STACK]
 
 
 def test_another_authors_pack_runs_as_it_is(root):
     (theirs := root / "policies/theirs").mkdir()
     (theirs / "PulumiPolicy.yaml").write_text("runtime: nodejs")
     assert pack_arguments(root, "dev", root / "scratch").packs[1:] == [str(theirs)]
+
+
+def test_pack_without_its_declaration_is_refused_rather_than_skipped(root):
+    (root / "policies/cost/pack.yaml").unlink()
+    (root / "policies/cost/__main__.py").write_text("from gpuyard.policy.server import serve")  # As 0.1.0 wrote it.
+    with pytest.raises(Refusal, match=r"has no pack\.yaml.*yard upgrade"):
+        configs(root)
 
 
 def test_all_reaches_only_its_own_pack(root):
@@ -44,7 +53,7 @@ def test_environments_own_configuration_wins(root):
 
 def test_pack_that_refuses_unknowns_keeps_that_to_itself(root):
     (root / "policies/security/config.json").write_text('{"unjudged": "mandatory"}')
-    assert configs(root) == [{}, {"unjudged": "mandatory"}]
+    assert configs(root) == [OUR_STACK, OUR_STACK | {"unjudged": {"enforcementLevel": "mandatory"}}]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from gpuyard.policy.host.evaluation import RULE_FAILED, Judge, RuleConfig
+from gpuyard.policy.host.evaluation import RULE_FAILED, Evaluator, RuleConfig
 from gpuyard.policy.host.findings import Kind, classify, unused_exemptions
 from gpuyard.policy.host.packs import Pack, Topic
 from gpuyard.policy.resources import Resource, StackView
@@ -70,7 +70,7 @@ def test_reason_cannot_forge_a_line_of_the_report():
     assert finding.message.startswith("The volume isn't encrypted")
 
 
-def test_exemption_is_unused_only_if_its_project_was_judged():
+def test_exemption_is_unused_only_if_its_project_was_previewed():
     used, idle, unseen = (Exemption(**exemption(each)) for each in ("project/scratch-*", "project/gone", "other/*"))
     found = [
         each for _, each in about(ENCRYPTED, PLAIN, environment=environment(exemptions=[exemption()]), today=LAST_DAY)
@@ -120,8 +120,8 @@ def test_faulty_rule_is_reported_and_silences_no_other():
         yield {}["hush"]
 
     stack = StackView("project")
-    judge = Judge([Pack("own", "", (Topic("", (faulty, RULES[ENCRYPTED])),))], stack)
-    violation, notice = judge.resource(Resource(stack, "urn", "aws:ebs/volume:Volume", "data", Value({})))
+    evaluator = Evaluator([Pack("own", "", (Topic("", (faulty, RULES[ENCRYPTED])),))], stack)
+    violation, notice = evaluator.resource(Resource(stack, "urn", "aws:ebs/volume:Volume", "data", Value({})))
     assert (violation.policy, notice.policy) == (ENCRYPTED, Kind.UNJUDGED)
     assert f"{RULE_FAILED} KeyError (line " in notice.message
     assert "hush" not in notice.message

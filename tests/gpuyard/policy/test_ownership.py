@@ -1,52 +1,69 @@
-import shutil
-import subprocess
-import sys
+import json
 
 import pytest
 
 from gpuyard.policy.host.ownership import RunningStack, environment_of
 
-NETWORK_KEYS = {"network:aws": "{}", "network:gcp": "{}"}
+FILE = """
+config:
+  storage:volumes: {data: {size: 100, zones: [a, b], label: , token: {secure: ciphertext}}}
+  team: vision
+"""
+DATA = {"size": 100, "zones": ["a", "b"], "label": "", "token": "plain"}
 
 
-def found(yard, directory, stack="dev", config=None):
-    return environment_of(yard.root, RunningStack("network", stack, config or {}, directory))
+def config(team="vision", **data):
+    return {"storage:volumes": json.dumps({"data": DATA | data}), "storage:team": team}
 
 
-@pytest.mark.parametrize("folder", ["projects/network", "projects/network/docs"])
-def test_our_stack_gets_its_environment(yard, folder):
-    assert found(yard, yard.root / folder).gcp.project == "acme-ml-dev"
+@pytest.fixture
+def found(tmp_path):
+    (tmp_path / "projects/storage").mkdir(parents=True)
+    (tmp_path / "shared/environments").mkdir(parents=True)
+
+    def found(config, file=FILE, stack="dev", named=None, environment="budget: {maxGpus: 8}"):
+        (tmp_path / "shared/environments/dev.yaml").write_text(environment)
+        (tmp_path / f"projects/storage/Pulumi.{stack}.yaml").write_text(file)
+        return environment_of(tmp_path, RunningStack("storage", stack, config), named)
+
+    return found
 
 
-def test_stack_can_name_its_environment(yard):
-    assert found(yard, yard.root / "projects/network", "mine") is None
-    assert found(yard, yard.root / "projects/network", "mine", {"gpuyard:environment": "dev"}) is not None
+@pytest.mark.parametrize("more", [{}, {"pulumi:tags": "{}", "storage:fromEsc": "x"}])
+def test_stack_with_our_settings_gets_its_environment(found, more):
+    assert found(config() | more).budget.max_gpus == 8
 
 
-def test_strangers_stack_of_the_same_names_gets_none(yard, tmp_path):
-    (tmp_path / "Pulumi.yaml").write_text("name: network")
-    assert found(yard, tmp_path, config=NETWORK_KEYS | {"gpuyard:environment": "dev"}) is None
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {},
+        {"gpuyard:environment": "dev"},
+        {"storage:cidr": "10.0.0.0/8"},
+        config(team="speech"),
+        config(zones=["a"]),
+        config() | {"storage:volumes": "{}"},
+        config() | {"storage:volumes": "many"},
+    ],
+)
+def test_strangers_stack_of_the_same_names_gets_none(found, theirs):
+    assert found(theirs) is None
 
 
-def test_settings_decide_where_the_engines_folder_is_unknown(yard):
-    assert found(yard, None, config=NETWORK_KEYS) is not None
-    assert found(yard, None, config={"network:cidr": "10.0.0.0/8"}) is None
+def test_stack_can_name_its_environment(found):
+    assert found(config(), stack="mine") is None
+    assert found({"gpuyard:environment": "dev"}, "config: {gpuyard:environment: dev}", "mine") is not None
 
 
-@pytest.mark.parametrize("text", ["config: {}", "config:", ""])
-def test_stack_without_settings_is_ours_where_the_engines_folder_is_unknown(yard, text):
-    yard.file("network").write_text(text)
-    assert found(yard, None, config={"pulumi:tags": "{}"}) is not None
-    assert found(yard, None, config={"network:cidr": "10.0.0.0/8"}) is None
+@pytest.mark.parametrize("file", ["config: {}", "config:", ""])
+def test_stack_without_settings_is_ours_only_if_yard_says_so(found, file):
+    assert found({}, file) is None
+    assert found({}, file, named="dev") is not None
 
 
-def test_engines_folder_is_that_of_the_nearest_pulumi_above(tmp_path):
-    (tmp_path / "pulumi").symlink_to(shutil.which("bash"))
-    asking = "from gpuyard.policy.host.ownership import engine_directory; print(engine_directory())"
-    command = [tmp_path / "pulumi", "-c", '(cd / && "$0" -c "$1"); true', sys.executable, asking]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.strip() == str(tmp_path)
+def test_project_that_the_repo_lacks_gets_none(tmp_path):
+    assert environment_of(tmp_path, RunningStack("other", "dev", config())) is None
 
 
-def test_broken_environment_file_exempts_nothing(yard):
-    yard.file("environment").write_text("exemptions: [")
-    assert found(yard, yard.root / "projects/network") is None
+def test_broken_environment_file_exempts_nothing(found):
+    assert found(config(), environment="exemptions: [") is None

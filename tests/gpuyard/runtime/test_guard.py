@@ -5,7 +5,7 @@ import pytest
 
 from gpuyard.errors import Refusal
 from gpuyard.policy.host.bundle import rule_configs
-from gpuyard.policy.host.packs import installed_pack
+from gpuyard.policy.host.packs import load_pack
 from gpuyard.runtime import losses
 from support import steps
 from support.file_systems import with_file_systems
@@ -78,7 +78,7 @@ def test_configuration_that_the_engine_would_refuse_is_refused(tmp_path, entry, 
     (tmp_path / "pack.yaml").write_text("{name: cost, rules: [gpuyard_cost_rules]}")
     (tmp_path / "config.json").write_text(f'{{"cost-stays-under-the-ceiling": {entry}}}')
     with pytest.raises(Refusal, match=says):
-        rule_configs(tmp_path, installed_pack("cost"), "dev")
+        rule_configs(tmp_path, load_pack(tmp_path), "dev")
 
 
 def test_stack_of_another_organization_is_refused(yard, monkeypatch):

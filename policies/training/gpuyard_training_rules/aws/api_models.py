@@ -80,7 +80,7 @@ def definitions_have_no_key_that_is_dropped(definition: Resource) -> Iterator[st
 
 @remembered
 def _parts(definition: Resource) -> list[tuple[Value, Any]]:
-    """Each part of its documents that the API's model describes, with that description."""
+    """Each part of a definition's documents that the API's model describes, with that description."""
     found: list[tuple[Value, Any]] = []
     for key, form in facts()["documents"].items():
         with separately():
@@ -105,7 +105,7 @@ def _within(value: Value, form: Any) -> Iterator[tuple[Value, Any]]:
 
 
 def _place_of(key: str, form: dict[str, Any]) -> str | None:
-    """None for a key like no other, which may be newer than the model."""
+    """Advice on where an unknown key belongs. None if it is like no other, and so may be newer than the model."""
     forms = facts()["forms"]
     for name, inner in form["keys"].items():
         if isinstance(inner, str) and key in forms.get(inner, {}).get("keys", ()):

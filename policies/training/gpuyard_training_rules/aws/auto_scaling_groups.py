@@ -103,7 +103,7 @@ def managed_groups_may_use_their_disk_key(hosts: Hosts) -> Iterator[str]:
         hosts.spec["type"].word() == "spot" and hosts.spec["allocationStrategy"].word("best_fit") == "best_fit"
     )
     if not by_spot_fleet and template_of(hosts.resource):
-        yield from fleets_may_use_their_disk_key.judge(hosts)
+        yield from fleets_may_use_their_disk_key.evaluate(hosts)
 
 
 @remembered

@@ -86,7 +86,9 @@ def node_templates_leave_eks_its_part(group: Resource) -> Iterator[str]:
         yield f"{named} and the group both name types. Keep one of them."
     if template["imageId"].given:
         extra = set_among(group.inputs, "version", "releaseVersion")
-        if extra := extra + ["amiType"] * (group["amiType"].text("CUSTOM") != "CUSTOM"):
+        if group["amiType"].text("CUSTOM") != "CUSTOM":
+            extra.append("amiType")
+        if extra:
             yield f"{named} has its own image, so the group takes no {' or '.join(extra)}. Remove it."
         return
     script = "" if group["amiType"].text().startswith(("BOTTLEROCKET", "WINDOWS")) else template["userData"].decoded()

@@ -20,8 +20,10 @@ PROFILE_REFERENCES = {
 
 
 def _arn(service: str, what: str, words: str, *, or_name: bool = False) -> Form:
-    pattern = rf"arn:aws[\w-]*:{service}:[\w-]*:(\d{{12}}|aws):{what}[/:].+" + r"|(?!arn:).+" * or_name
-    return Form(pattern, f"the {'name or ' * or_name}ARN of {words}")
+    pattern = rf"arn:aws[\w-]*:{service}:[\w-]*:(\d{{12}}|aws):{what}[/:].+"
+    if or_name:
+        return Form(f"{pattern}|(?!arn:).+", f"the name or ARN of {words}")
+    return Form(pattern, f"the ARN of {words}")
 
 
 def _id(prefix: str, words: str) -> Form:

@@ -46,7 +46,7 @@ def spot_machines_are_accepted(host: Resource) -> Iterator[str]:
 def google_machines_are_offered_as_asked(host: Resource) -> Iterator[str]:
     """A machine's family fixes its GPUs and its disks, and each zone has only some families."""
     machine, zone = google_host(host), host["zone"].text()
-    yield from accelerators_match_their_machine.judge(machine)
+    yield from accelerators_match_their_machine.evaluate(machine)
     for what, offered in offers_in(machine, region_of(zone)) if ZONE.fullmatch(zone) else ():
         yield from gke.zone_problems(what, [zone], offered)
     for disk in (host["bootDisk"]["initializeParams"], *host["disks"].items()):

@@ -39,7 +39,7 @@ LAUNCHES = Subjects("containers that run torchrun, accelerate or deepspeed", CON
 
 
 def _workers(resource: Resource) -> int | None:
-    """How many run one command together. None where an operator decides, or where they may be a sweep."""
+    """How many workers run one command together. None where an operator decides, or where they may be a sweep."""
     if resource.kind == JOB_DEFINITION:
         job = BatchJob(resource)
         return job.nodes["numNodes"].whole() if job.multi_node and len(node_ranges(resource)) == 1 else None
@@ -95,7 +95,7 @@ def launchers_agree_with_their_workers(started: Started) -> Iterator[str]:
 
 
 def _shows_everything(launch: Launch, container: Container) -> bool:
-    """Whether nothing that can't be read here adds to the launcher's options or variables."""
+    """Whether all of the launcher's options and variables can be read from the container's definition."""
     sourced = re.search(r"(^|[\s;&])(source|\.|eval) ", " ".join(word.text() for word in container.words))
     return not (sourced or "computed" in launch.options or container.spec["envFrom"].given)
 

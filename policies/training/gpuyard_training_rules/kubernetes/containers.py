@@ -44,7 +44,7 @@ def container_specs_are_accepted(container: Value) -> Iterator[str]:
 
 
 def _device_meant(name: str) -> str | None:
-    """A vendor has other devices under its own domain, so there only a plural or a capital is taken for a slip."""
+    """The device that a name misspells. Within a vendor's domain, only a plural or a capital counts as a slip."""
     if name in DEVICES:
         return None
     if any(name.startswith(f"{each.partition('/')[0]}/") for each in DEVICES):

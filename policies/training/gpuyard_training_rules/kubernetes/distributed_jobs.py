@@ -73,7 +73,8 @@ def _competitors(stack: StackView) -> int:
     with collecting_gaps():  # Each Job reports its own.
         for job in (job for resource in stack.of(*JOBS.kinds) for job in jobs_of(resource)):
             with separately():
-                count += _competes(job)
+                if _competes(job):
+                    count += 1
     return count
 
 

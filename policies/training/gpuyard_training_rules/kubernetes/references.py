@@ -86,7 +86,7 @@ def labels_and_annotations_are_where_they_are_read(resource: Resource) -> Iterat
 
 @remembered
 def _by_name(stack: StackView) -> dict[tuple[str, str], dict[str, Resource]]:
-    """By kind and name, and then by namespace."""
+    """The objects that pods refer to, by kind and name, and then by namespace."""
     found: dict[tuple[str, str], dict[str, Resource]] = defaultdict(dict)
     with collecting_gaps():
         for each in stack.of(*NAMED_BY_PODS, "kubernetes.Service"):

@@ -1,4 +1,4 @@
-"""The `--policy-pack` arguments for a repo's packs, with ours served from one process instead of one each."""
+"""Builds the `--policy-pack` arguments for a repo's packs, with ours served from one process instead of one each."""
 
 import json
 import sys
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import Refusal, nearest, suggestion
-from gpuyard.policy.host import exemptions
+from gpuyard.policy.host import exemptions, ownership
 from gpuyard.policy.host.evaluation import RuleConfig
 from gpuyard.policy.host.findings import NOTICES, Kind
 from gpuyard.policy.host.names import MANIFEST, pack_directories
-from gpuyard.policy.host.packs import DECLARATION, Pack, is_ours, load_pack
+from gpuyard.policy.host.packs import Pack, is_ours, load_pack
 from gpuyard.policy.host.scaffold import TEMPLATE
 from gpuyard.policy.rules import Level, option_key
 
@@ -28,24 +28,29 @@ Config = dict[str, dict[str, Any]]
 
 @dataclass(frozen=True)
 class PackArguments:
-    """Pulumi wants either no configuration, or one for each pack in the same order."""
+    """The packs' folders and their configuration files. Pulumi wants one file for each pack, in the same order."""
 
     packs: list[str]
     configs: list[str]
 
 
 def pack_arguments(root: Path, environment: str, scratch: Path) -> PackArguments:
-    """Write what the engine needs under `scratch`, which must last as long as the engine runs."""
+    """Writes the shared pack and the configurations under `scratch`, which must last as long as the engine runs."""
     packs = pack_directories(root.resolve())
     configs = {pack: _spelt_out(pack, load_pack(pack), environment) for pack in packs if is_ours(pack)}
     shared: list[Path] = []
     for pack in configs:
         if _has_standard_entry_point(pack) and all(_can_join(configs[pack], configs[other]) for other in shared):
             shared.append(pack)
-    served = [(pack, _read_config(pack, environment)) for pack in packs if pack not in shared]
+    served = [
+        (pack, _merged([configs[pack]], environment) if pack in configs else _read_config(pack, environment))
+        for pack in packs
+        if pack not in shared
+    ]
     scratch.mkdir(parents=True, exist_ok=True)
     if shared:
-        served.insert(0, (_write_pack(scratch / "packs", shared), _merged([configs[pack] for pack in shared])))
+        together = _merged([configs[pack] for pack in shared], environment)
+        served.insert(0, (_write_pack(scratch / "packs", shared), together))
     arguments = PackArguments([], [])
     for number, (pack, config) in enumerate(served):
         (path := scratch / f"config-{number}.json").write_text(json.dumps(config))
@@ -78,16 +83,14 @@ def config_file(pack: Path, environment: str) -> Path | None:
 
 
 def _can_join(one: Config, other: Config) -> bool:
-    """Packs share a process only if that can't change a verdict."""
+    """Whether two packs can share a process without changing a verdict."""
     return _is_strict(one) == _is_strict(other) and one.keys() & other.keys() <= NOTICES.keys()
 
 
 def _has_standard_entry_point(pack: Path) -> bool:
-    """One that was edited, or that version 0.1 wrote, may do anything, so it is run as it is."""
+    """Whether `__main__.py` is unedited. An edited one may do anything, so it is run as it is."""
     entry = pack / "__main__.py"
-    if not (entry.is_file() and (pack / DECLARATION).is_file()):
-        return False
-    return entry.read_text(encoding="utf-8-sig", errors="replace") == STANDARD_ENTRY_POINT
+    return entry.is_file() and entry.read_text(encoding="utf-8-sig", errors="replace") == STANDARD_ENTRY_POINT
 
 
 def _is_strict(config: Config) -> bool:
@@ -116,7 +119,7 @@ def _spelt_out(pack: Path, loaded: Pack, environment: str) -> Config:
     }
     every = entries.pop("all", {})
     rules = {rule.name: [*map(option_key, rule.options)] for rule in loaded.rules}
-    options = rules | {notice.value: [exemptions.OPTION] * (notice is Kind.EXEMPTED) for notice in NOTICES}
+    options = rules | {notice.value: [exemptions.OPTION] if notice is Kind.EXEMPTED else [] for notice in NOTICES}
     for name, entry in entries.items():
         if name not in options:
             hint = f' Did you mean "{close}"?' if (close := nearest(name, options)) else " docs/rules.md lists them."
@@ -131,11 +134,11 @@ def _spelt_out(pack: Path, loaded: Pack, environment: str) -> Config:
     return {name: every | entries.get(name, {}) for name in options}
 
 
-def _merged(configs: list[Config]) -> Config:
+def _merged(configs: list[Config], environment: str) -> Config:
+    """One configuration for the packs of a process, which also tells them that the stack is this repo's."""
     merged = {name: entry for config in configs for name, entry in config.items() if entry}
-    if exempt := [each for config in configs for each in config[Kind.EXEMPTED].get(exemptions.OPTION, [])]:
-        merged[Kind.EXEMPTED] = {exemptions.OPTION: exempt}
-    return merged
+    exempt = [each for config in configs for each in config[Kind.EXEMPTED].get(exemptions.OPTION, [])]
+    return merged | {Kind.EXEMPTED: {exemptions.OPTION: exempt, ownership.OPTION: environment}}
 
 
 def _write_pack(folder: Path, packs: list[Path]) -> Path:

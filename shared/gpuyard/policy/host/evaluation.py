@@ -36,7 +36,7 @@ class Report:
     message: str
 
 
-class Judge:
+class Evaluator:
     def __init__(
         self,
         packs: Sequence[Pack],
@@ -58,7 +58,7 @@ class Judge:
                 self._exemptions[given.rule].append(given)
 
     def resource(self, resource: Resource) -> list[Report]:
-        """Judge a resource before it is created, and keep its inputs: the stack pass is given only outputs."""
+        """Evaluates a resource before it is created, and keeps its inputs: the stack pass is given only outputs."""
         self.stack.resources[resource.urn] = resource
         return list(self._reports(resource, whole_stack=False))
 
@@ -116,7 +116,7 @@ class Judge:
                 with separately():
                     for subject in rule.subjects.find(resource):
                         with separately():
-                            for message in _said(rule.judge(subject, **options)):
+                            for message in _said(rule.evaluate(subject, **options)):
                                 messages[str(message)] = None
             except Exception as error:
                 # One faulty rule must not silence the others.
@@ -126,7 +126,7 @@ class Judge:
     def _cite_exemptions(
         self, pack: Pack, rule: Rule, resource: Resource, message: str
     ) -> Generator[Report, None, bool]:
-        """Report the exemptions that name a finding, and return whether one of them still holds."""
+        """Reports the exemptions that name a finding, and returns whether one of them still holds."""
         naming = [
             exemption
             for exemption in self._exemptions.get(rule.name, ())
@@ -140,7 +140,7 @@ class Judge:
 
 
 def _placed(path: str, resource: Resource) -> str:
-    """A rule that follows a reference can stop at a property which the judged resource doesn't have."""
+    """A property's path for a notice, marked if it belongs to another resource that the rule followed."""
     key = path.partition(".")[0].partition("[")[0]
     return path if " " in key or resource[key].given else f"{path} of a resource that it uses"
 
@@ -155,8 +155,8 @@ def _said(result: Any) -> Iterator[str]:
 
 
 def _failure(rule: Rule, error: Exception) -> str:
-    """Another error's text could quote a secret."""
-    source = getattr(getattr(rule.judge, "__code__", None), "co_filename", "")
+    """Says where a rule raised. Only a `Misuse` is quoted, since another error's text could hold a secret."""
+    source = getattr(getattr(rule.evaluate, "__code__", None), "co_filename", "")
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source]
     where = f" (line {lines[-1]} of {Path(source).name})" if lines else ""
     why = f", since {error}" if isinstance(error, Misuse) else ""

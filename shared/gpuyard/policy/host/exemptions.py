@@ -1,4 +1,4 @@
-"""Exemptions in a pack's configuration, for programs that have no environment file."""
+"""Reads the exemptions in a pack's configuration, which serve programs that have no environment file."""
 
 from collections.abc import Collection, Iterator
 from datetime import date
@@ -9,7 +9,6 @@ from gpuyard.policy.host.findings import CitedExemption
 
 OPTION = "exemptions"
 FIELDS = ("rule", "resource", "reason", "until")
-SCHEMA = {"type": "array"}
 FORM = '{"rule": "keys-rotate", "resource": "<project>/<name>", "reason": "Why", "until": "2027-03-31"}'
 
 

@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 
 
 class Kind(StrEnum):
-    """Each kind but the first is also the name of its notice."""
+    """What a finding is. Each kind but the first is also the name of its notice."""
 
     VIOLATION = "violation"
     EXEMPTED = "exemption-in-use"
@@ -78,10 +78,8 @@ class Finding:
 
 
 def classify(policy_name: str, message: str) -> Finding:
-    """Read a policy event. Whatever another author's pack reports is a violation."""
+    """Reads a policy event. Whatever another author's pack reports is a violation."""
     text = _COLOUR.sub("", message).partition(_URN_LINE)[0].strip()
-    if policy_name in NOTICES:  # PolicyPack puts a policy's description first.
-        text = text.removeprefix(f"{NOTICES[Kind(policy_name)]}\n")
     if policy_name in (Kind.EXEMPTED, Kind.EXPIRED) and (found := _EXEMPTION.fullmatch(text)):
         until = date.fromisoformat(found["until"])
         cited = CitedExemption(found["rule"], json.loads(found["pattern"]), found["reason"], until)
@@ -101,15 +99,15 @@ def covers(exemption: ExemptionLike, rule: str, project: str, name: str) -> bool
 
 
 def unused_exemptions(
-    exemptions: Iterable[AnyExemption], findings: Iterable[Finding], judged: Iterable[str], projects: Iterable[str]
+    exemptions: Iterable[AnyExemption], findings: Iterable[Finding], previewed: Iterable[str], projects: Iterable[str]
 ) -> list[AnyExemption]:
     """The exemptions that no finding cites.
 
-    Of an environment's `projects`, only the `judged` ones were previewed to the end. An exemption that may belong to
+    Of an environment's `projects`, only the `previewed` ones ran to the end. An exemption that may belong to
     one of the others isn't called unused.
     """
     cited = {(each.rule, each.resource, each.until) for finding in findings if (each := finding.exemption)}
-    unseen = set(projects) - set(judged)
+    unseen = set(projects) - set(previewed)
     return [
         exemption
         for exemption in exemptions
@@ -133,6 +131,6 @@ def gap_sentence(rules: Sequence[str], path: str, why: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Users' text can neither start a line of its own nor pass for Pulumi's colour codes."""
+    """Flattens users' text, so that it can neither start a line of its own nor pass for Pulumi's colour codes."""
     printable = "".join(each if each.isprintable() else " " for each in text)
     return " ".join(printable.replace("<{%", "<{ %").split())

@@ -1,11 +1,9 @@
-"""The packs of a repo and the names of their rules."""
+"""Lists the packs of a repo and the names of their rules."""
 
 from pathlib import Path
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.host.packs import DECLARATION, is_ours, load_pack, rules_package
-
-__all__ = ["names_in_pack", "pack_directories", "rule_names", "rules_package"]
+from gpuyard.policy.host.packs import DECLARATION, is_ours, load_pack
 
 MANIFEST = "PulumiPolicy.yaml"
 
@@ -19,8 +17,4 @@ def pack_directories(root: Path) -> list[Path]:
 
 def rule_names(root: Path) -> set[str]:
     """Every rule that an exemption can name."""
-    return {name for pack in pack_directories(root) for name in names_in_pack(pack)}
-
-
-def names_in_pack(pack: Path) -> set[str]:
-    return {rule.name for rule in load_pack(pack).rules} if is_ours(pack) else set()
+    return {rule.name for pack in filter(is_ours, pack_directories(root)) for rule in load_pack(pack).rules}

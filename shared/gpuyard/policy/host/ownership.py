@@ -1,5 +1,11 @@
-"""Whether the stack under judgement is one of this repo's. Only those get the environment's exemptions and budget."""
+"""Tells whether a stack is one of this repo's. Only those get the environment's exemptions, budget and hardware.
 
+The engine gives a pack the stack's names and its configuration, but not the program's folder. A stranger's stack can
+have the same names, so the configuration decides, unless `yard` has named the environment.
+"""
+
+import contextlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,53 +16,47 @@ from gpuyard.errors import Refusal
 if TYPE_CHECKING:
     from gpuyard.settings.environment import Environment
 
+OPTION = "environment"
+"""The option of the notice `exemption-in-use` through which `yard` names the environment."""
+
 
 @dataclass(frozen=True)
 class RunningStack:
     project: str
     stack: str
-    config: Mapping[str, Any]
-    directory: Path | None
-    """Where the engine runs, if the system tells."""
+    config: Mapping[str, str]
 
 
-def engine_directory() -> Path | None:
-    """A pack runs in its own folder and is told only names, which a stranger's stack can share with ours."""
-    import psutil
-
-    try:
-        engine = next((each for each in psutil.Process().parents() if each.name() == "pulumi"), None)
-        return Path(engine.cwd()) if engine else None
-    except (psutil.Error, OSError):
-        return None
-
-
-def environment_of(root: Path, running: RunningStack) -> "Environment | None":
-    if not _is_ours(root, running):
-        return None
+def environment_of(root: Path, running: RunningStack, named: str | None = None) -> "Environment | None":
+    """The environment that `yard` has `named`, or else that of the repo's stack file which this stack matches."""
     from gpuyard.settings.environment import load_environment
 
     try:
-        return load_environment(root, str(running.config.get("gpuyard:environment") or running.stack))
+        name = named or _environment_by_settings(root, running)
+        return load_environment(root, name) if name else None
     except Refusal:
-        return None  # The program reads the same file and says what is wrong with it.
+        return None  # If the stack is ours, its program reads the same file and says what is wrong with it.
 
 
-def _is_ours(root: Path, running: RunningStack) -> bool:
-    if running.directory is None:
-        return _has_same_settings(root / "projects" / running.project / f"Pulumi.{running.stack}.yaml", running)
-    folders = (running.directory, *running.directory.parents)
-    project = next((folder for folder in folders if (folder / "Pulumi.yaml").is_file()), None)
-    return project is not None and any(project.samefile(ours) for ours in root.glob("projects/*/"))
-
-
-def _has_same_settings(path: Path, running: RunningStack) -> bool:
-    """Where the system doesn't tell, a stack is taken for ours if it has the settings of our stack of that name."""
+def _environment_by_settings(root: Path, running: RunningStack) -> str | None:
     from gpuyard.settings import stack_file
 
-    try:
-        keys = stack_file.read(path, running.project, str(path)).settings.values
-    except Refusal:
-        return False
-    given = {key.rpartition(":")[2] for key in running.config if key.rpartition(":")[0] in (running.project, "")}
-    return keys.keys() <= given if keys else not given
+    path = root / "projects" / running.project / f"Pulumi.{running.stack}.yaml"
+    file = stack_file.read(path, running.project, str(path))
+    written = {f"{running.project}:{key}": value for key, value in file.settings.values.items()}
+    if file.environment:
+        written[stack_file.ENVIRONMENT_KEY] = file.environment
+    # A file with no settings would match every stack of its name.
+    return (file.environment or running.stack) if written and _matches(written, dict(running.config)) else None
+
+
+def _matches(written: Any, given: Any) -> bool:
+    """Whether the engine's value has all that the file's has. The CLI decrypts secrets and respells other scalars."""
+    if isinstance(written, dict | list) and isinstance(given, str):
+        with contextlib.suppress(ValueError):
+            given = json.loads(given)
+    if isinstance(written, dict):
+        return isinstance(given, dict) and all(key in given and _matches(written[key], given[key]) for key in written)
+    if isinstance(written, list):
+        return isinstance(given, list) and len(given) == len(written) and all(map(_matches, written, given))
+    return type(written) is not str or not isinstance(given, str) or written == given

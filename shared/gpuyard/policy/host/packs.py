@@ -1,4 +1,4 @@
-"""A pack is a folder. Its rules are in the installed packages that pack.yaml lists, and in its `*_rules` folders."""
+"""Loads a pack's rules: those of the installed packages that its pack.yaml lists, and of its `*_rules` folders."""
 
 import importlib
 import re
@@ -40,32 +40,21 @@ class Pack:
         return [rule for topic in self.topics for rule in topic.rules]
 
 
-def rules_package(pack: Path) -> Path:
-    """Where a pack with no pack.yaml, as version 0.1 wrote them, keeps its rules."""
-    return pack / f"{pack.name.replace('-', '_')}_rules"
-
-
 def is_ours(directory: Path) -> bool:
-    """Another author's pack may be in any language, and is never imported."""
-    if (directory / DECLARATION).is_file():
-        return True
+    """Whether the pack is written with gpuyard. Another author's may be in any language, and is never imported."""
     entry = directory / "__main__.py"
-    return rules_package(directory).is_dir() and entry.is_file() and b"gpuyard.policy" in entry.read_bytes()
+    # One with no pack.yaml, as version 0.1.0 wrote them, counts too: loading it refuses it, and so it is never skipped.
+    return (directory / DECLARATION).is_file() or (entry.is_file() and b"gpuyard.policy" in entry.read_bytes())
 
 
 def load_pack(directory: Path, *, vetted: bool = False) -> Pack:
-    """Refuses a pack in which a rule could never fire, unless these same files are `vetted` already."""
+    """Imports a pack's rules. Refuses one that could never fire, unless these same files are `vetted` already."""
     directory = directory.resolve()
-    if (directory / DECLARATION).is_file():
-        name, packages = _declared(directory)
-        tested = set(BUILT_IN.values())
-    else:
-        name, packages = directory.name, [rules_package(directory).name]
-        tested = {f"{each}_rules" for each in BUILT_IN}
+    name, packages = _declared(directory)
     with _importing:
         modules = {package: _modules(package, directory) for package in packages}
     topics = tuple(_topics([module for found in modules.values() for module in found]))
-    for package in () if vetted else modules.keys() - tested:
+    for package in () if vetted else modules.keys() - BUILT_IN.values():
         from gpuyard.policy.host.rule_lint import refuse_silent_rules
 
         refuse_silent_rules(modules[package])
@@ -76,16 +65,15 @@ def load_pack(directory: Path, *, vetted: bool = False) -> Pack:
     return pack
 
 
-def installed_pack(name: str) -> Pack:
-    """One of gpuyard's own."""
-    modules = _modules(BUILT_IN[name], None)
-    return Pack(name, _first_line(modules[0].__doc__), tuple(_topics(modules)))
-
-
 def _declared(directory: Path) -> tuple[str, list[str]]:
     import yaml
 
     path = directory / DECLARATION
+    if not path.is_file():
+        raise Refusal(
+            f"{directory} has no {DECLARATION}. If gpuyard 0.1.0 wrote this pack, run `yard upgrade`. "
+            f"Otherwise add the file, with the line `name: {directory.name}`."
+        )
     try:
         declared = yaml.safe_load(path.read_bytes())
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -110,9 +98,9 @@ def _declared(directory: Path) -> tuple[str, list[str]]:
     return name, packages
 
 
-def _modules(package: str, directory: Path | None) -> list[ModuleType]:
-    """The package and then every module in it. One in the pack's folder wins over an installed one."""
-    if directory and (directory / package).is_dir():
+def _modules(package: str, directory: Path) -> list[ModuleType]:
+    """Imports a package and every module in it. One in the pack's folder wins over an installed one."""
+    if (directory / package).is_dir():
         _prefer(package, directory)
     modules = [_import(package)]
     for folder in map(Path, getattr(modules[0], "__path__", ())):
@@ -124,7 +112,7 @@ def _modules(package: str, directory: Path | None) -> list[ModuleType]:
 
 
 def _prefer(package: str, directory: Path) -> None:
-    """Two packs, or a repo and its copy, can each have a package of this name."""
+    """Makes a package import from this folder. Two packs, or a repo and its copy, can each have one of this name."""
     if list(getattr(sys.modules.get(package), "__path__", ())) != [str(directory / package)]:
         for name in [name for name in sys.modules if name.partition(".")[0] == package]:
             del sys.modules[name]
@@ -151,8 +139,8 @@ def _topics(modules: list[ModuleType]) -> Iterator[Topic]:
 
 
 def _is_imported(rule: Rule, module: ModuleType) -> bool:
-    """A rule that another module's function built for this one isn't."""
-    home = sys.modules.get(rule.judge.__module__, module)
+    """Whether a module only imports a rule. One that another module's function built for it counts as its own."""
+    home = sys.modules.get(rule.evaluate.__module__, module)
     return home is not module and any(each is rule for each in vars(home).values())
 
 

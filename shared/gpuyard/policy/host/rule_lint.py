@@ -1,4 +1,4 @@
-"""Refuses a user's rule that would never fire, for the mistakes that Python gives no chance to notice as it runs."""
+"""Refuses a user's rule that would never fire, by reading its source for mistakes that raise no error as it runs."""
 
 import ast
 from collections import Counter
@@ -77,7 +77,7 @@ def _kinds_named(node: ast.AST) -> Iterator[str | None]:
 
 def _in_rule(rule: Rule, function: ast.FunctionDef) -> Problems:
     if not function.args.args:
-        yield function.lineno, f"{function.name} takes no argument. Give it one, for what it judges."
+        yield function.lineno, f"{function.name} takes no argument. Give it one, for what it checks."
         return
     subject = function.args.args[0].arg
     assigned = Counter(node.id for node in ast.walk(function) if isinstance(node, ast.Name) and _is_stored(node))

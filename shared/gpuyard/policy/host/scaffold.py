@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuyard.policy.host.packs import BUILT_IN, DECLARATION, installed_pack, is_ours, load_pack
+from gpuyard.policy.host.packs import BUILT_IN, DECLARATION
 
 TEMPLATE = Path(__file__).with_name("template")
 """The company's own pack, whose entry point every pack shares."""
@@ -21,11 +21,3 @@ def pack_files(requirement: str) -> dict[str, str]:
         for path in ("PulumiPolicy.yaml", "__main__.py", "requirements.txt"):
             files[f"policies/{name}/{path}"] = own[path]
     return files
-
-
-def missing_rules(folder: Path) -> list[str]:
-    """The rules that the installed pack of this name has, and this copy of it lacks."""
-    if folder.name not in BUILT_IN or not is_ours(folder):
-        return []
-    present = {rule.name for rule in load_pack(folder).rules}
-    return [rule.name for rule in installed_pack(folder.name).rules if rule.name not in present]

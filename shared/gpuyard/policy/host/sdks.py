@@ -28,7 +28,7 @@ class Block:
 
     @property
     def properties(self) -> "dict[str, Block | None]":
-        """None stands for a value whose own keys, if it has any, are free."""
+        """Each property with its nested block, or with None for a value whose own keys, if it has any, are free."""
         body = _text(self.source).partition(f"\nclass {self.name}:")[2].partition("\nclass ")[0]
         return {wire or plain: self._nested(annotation) for wire, plain, annotation in _GETTER.findall(body)}
 
@@ -78,7 +78,7 @@ def blocks_of(kind: str) -> list[Block]:
 
 
 def _garbles(written: str, name: str) -> bool:
-    """Whether it differs only by case, the order of its letters, or one letter more or less."""
+    """Whether `written` differs from `name` only by case, the order of its letters, or one letter more or less."""
     given, right = sorted(written.lower()), sorted(name.lower())
     short, long = sorted((given, right), key=len)
     one_apart = len(short) > len("awsx") and any(long[:at] + long[at + 1 :] == short for at in range(len(long)))

@@ -1,4 +1,8 @@
-"""Judges the engine's requests, and serves several packs from one process, which `PolicyPack` can't."""
+"""Serves one or more packs to Pulumi's engine, over its analyzer protocol.
+
+`pulumi_policy.PolicyPack` would hide which values are secret, decode a resource anew for each rule, and take a process
+for each pack.
+"""
 
 import contextlib
 import json
@@ -17,10 +21,10 @@ from pulumi.runtime.proto import analyzer_pb2 as protocol
 from pulumi.runtime.proto import analyzer_pb2_grpc, plugin_pb2
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.host import exemptions, wire
-from gpuyard.policy.host.evaluation import Judge, Report, RuleConfig
+from gpuyard.policy.host import exemptions, ownership, wire
+from gpuyard.policy.host.evaluation import Evaluator, Report, RuleConfig
 from gpuyard.policy.host.findings import NOTICES, Kind
-from gpuyard.policy.host.ownership import RunningStack, engine_directory, environment_of
+from gpuyard.policy.host.ownership import RunningStack, environment_of
 from gpuyard.policy.host.packs import Pack, load_pack
 from gpuyard.policy.resources import Resource, StackView
 from gpuyard.policy.rules import Level, option_key
@@ -38,18 +42,16 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
         self._config: dict[str, RuleConfig] = {}
         self._reasons = {rule.name: rule.reason for pack in packs for rule in pack.rules}
         self._reasons.update(NOTICES.items())
-        self._preparing = threading.Thread(target=environment_of, args=(root, running), daemon=True)
-
-    def prepare(self) -> None:
-        """Loads what reads an environment, while the engine starts the other packs and the program."""
-        self._preparing.start()
+        # Loading what reads an environment takes a while, which can pass as the engine starts the program.
+        self._preload = threading.Thread(target=environment_of, args=(root, running), daemon=True)
+        self._preload.start()
 
     @cached_property
-    def _judge(self) -> Judge:
-        if self._preparing.is_alive():
-            self._preparing.join()
-        stack = StackView(self._running.project, environment_of(self._root, self._running))
-        return Judge(self._packs, stack, self._config)
+    def _evaluator(self) -> Evaluator:
+        self._preload.join()
+        named = self._config[Kind.EXEMPTED].options.get(ownership.OPTION) if Kind.EXEMPTED in self._config else None
+        stack = StackView(self._running.project, environment_of(self._root, self._running, named))
+        return Evaluator(self._packs, stack, self._config)
 
     def GetPluginInfo(self, request: Any, context: Any) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=VERSION)
@@ -57,14 +59,17 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
     def GetAnalyzerInfo(self, request: Any, context: Any) -> protocol.AnalyzerInfo:
         name = "-".join(pack.name for pack in self._packs)
         info = protocol.AnalyzerInfo(name=name, version=VERSION, supportsConfig=True)
+        info.description = " ".join(pack.summary for pack in self._packs)
         for rule in (rule for pack in self._packs for rule in pack.rules):
-            info.policies.add(name=rule.name, description=rule.reason, enforcementLevel=rule.declared_level.upper())
+            policy = info.policies.add(name=rule.name, description=rule.reason)
+            policy.enforcementLevel = protocol.EnforcementLevel.Value(rule.declared_level.upper())
+            for argument, option in rule.options.items():
+                policy.configSchema.properties[option_key(argument)] = dict(option.schema)
         for notice, meaning in NOTICES.items():
-            info.policies.add(name=notice.value, description=meaning, enforcementLevel=protocol.ADVISORY)
-        schemas = config_schemas(self._packs)
-        for policy in info.policies:
-            if policy.name in schemas:
-                policy.configSchema.properties.update(schemas[policy.name])
+            policy = info.policies.add(name=notice.value, description=meaning, enforcementLevel=protocol.ADVISORY)
+            if notice is Kind.EXEMPTED:
+                schemas = {exemptions.OPTION: {"type": "array"}, ownership.OPTION: {"type": "string"}}
+                policy.configSchema.properties.update(schemas)
         return info
 
     def Configure(self, request: protocol.ConfigureAnalyzerRequest, context: Any) -> empty_pb2.Empty:
@@ -75,7 +80,7 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
             options = json_format.MessageToDict(config.properties)
             self._config[name] = RuleConfig(level, options, config.enforcementLevel == protocol.REMEDIATE)
         try:
-            Judge(self._packs, StackView(""), self._config)
+            Evaluator(self._packs, StackView(""), self._config)
         except Refusal as refusal:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
         return empty_pb2.Empty()
@@ -83,13 +88,13 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
     def ConfigureStack(
         self, request: protocol.AnalyzerStackConfigureRequest, context: Any
     ) -> protocol.AnalyzerStackConfigureResponse:
-        """Newer engines name the stack here, older ones in the environment."""
-        self._running = RunningStack(request.project, request.stack, dict(request.config), self._running.directory)
+        """Learns which stack runs. Older engines say so only in the process's environment."""
+        self._running = RunningStack(request.project, request.stack, dict(request.config))
         return protocol.AnalyzerStackConfigureResponse()
 
     def Analyze(self, request: protocol.AnalyzeRequest, context: Any) -> protocol.AnalyzeResponse:
         resource = Resource(
-            stack=self._judge.stack,
+            stack=self._evaluator.stack,
             urn=request.urn,
             type=request.type,
             name=request.name,
@@ -99,15 +104,15 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
             delete_before_replace=request.options.deleteBeforeReplace,
             protect=request.options.protect,
         )
-        return self._response(self._judge.resource(resource))
+        return self._response(self._evaluator.resource(resource))
 
     def AnalyzeStack(self, request: protocol.AnalyzeStackRequest, context: Any) -> protocol.AnalyzeResponse:
         for state in request.resources:
-            if resource := self._judge.stack.resources.get(state.urn):
+            if resource := self._evaluator.stack.resources.get(state.urn):
                 resource.outputs = wire.properties(state.properties)
                 resource.waits_for = tuple(state.dependencies)
                 resource.dependencies = {key: list(each.urns) for key, each in state.propertyDependencies.items()}
-        return self._response(self._judge.whole_stack())
+        return self._response(self._evaluator.whole_stack())
 
     def Remediate(self, request: Any, context: Any) -> protocol.RemediateResponse:
         return protocol.RemediateResponse()
@@ -130,40 +135,21 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
         return response
 
 
-def config_schemas(packs: Sequence[Pack]) -> dict[str, dict[str, dict[str, Any]]]:
-    """The JSON schema of each option, by policy."""
-    schemas = {
-        rule.name: {option_key(argument): dict(option.schema) for argument, option in rule.options.items()}
-        for pack in packs
-        for rule in pack.rules
-        if rule.options
-    }
-    return schemas | {Kind.EXEMPTED.value: {exemptions.OPTION: exemptions.SCHEMA}}
-
-
-def running_stack() -> RunningStack:
-    return RunningStack(
-        project=os.environ.get("PULUMI_PROJECT", ""),
-        stack=os.environ.get("PULUMI_STACK", ""),
-        config=json.loads(os.environ.get("PULUMI_CONFIG") or "{}"),
-        directory=engine_directory(),
-    )
-
-
 def serve(*directories: str | Path, vetted: bool = False) -> None:
-    """Serve the packs in these folders of one repo, until the engine ends the process."""
+    """Serves the packs in these folders of one repo, until the engine ends the process."""
     folders = [Path(directory).resolve() for directory in directories]
     try:
         packs = [load_pack(folder, vetted=vetted) for folder in folders]
     except Refusal as refusal:
         sys.exit(str(refusal))
-    analyzer = Analyzer(packs, folders[0].parent.parent, running_stack())
+    config = json.loads(os.environ.get("PULUMI_CONFIG") or "{}")
+    running = RunningStack(os.environ.get("PULUMI_PROJECT", ""), os.environ.get("PULUMI_STACK", ""), config)
+    analyzer = Analyzer(packs, folders[0].parent.parent, running)
     # One worker: the rules share what they remember of the stack.
     server = grpc.server(ThreadPoolExecutor(1), options=[("grpc.max_receive_message_length", LARGEST_MESSAGE)])
     analyzer_pb2_grpc.add_AnalyzerServicer_to_server(analyzer, server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)
-    analyzer.prepare()
     with contextlib.suppress(KeyboardInterrupt):
         server.wait_for_termination()

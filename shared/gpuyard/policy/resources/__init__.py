@@ -18,7 +18,10 @@ NOTHING = Value(None)
 
 
 def kind_of(token: str) -> str:
-    """`aws:s3/bucketV2:BucketV2` is `aws.s3.Bucket`, and `kubernetes:batch/v1:Job` is `kubernetes.Job`."""
+    """A type token's short form.
+
+    `aws:s3/bucketV2:BucketV2` is `aws.s3.Bucket`, and `kubernetes:batch/v1:Job` is `kubernetes.Job`.
+    """
     package, _, rest = token.partition(":")
     module, _, name = rest.rpartition(":")
     if package == "kubernetes":
@@ -36,7 +39,7 @@ def spelt_kind(kind: str) -> str:
 
 @dataclass(eq=False)
 class Resource:
-    """What a program declares. Indexing reads its inputs."""
+    """A resource that a program declares. Indexing reads its inputs."""
 
     stack: "StackView"
     urn: str
@@ -122,7 +125,7 @@ class Resource:
 
 
 class StackView:
-    """The stack under judgement. `environment` is None unless the stack is one of this repo's."""
+    """The stack that the rules evaluate. `environment` is None unless it is one of this repo's."""
 
     def __init__(self, project: str, environment: "Environment | None" = None) -> None:
         self.project = project
@@ -138,7 +141,7 @@ class StackView:
         return self.environment.catalogue if self.environment else Catalogue()
 
     def of(self, *kinds: str) -> list[Resource]:
-        """In the order of registration. Callers leave the list alone: for one kind it is shared."""
+        """The resources of these kinds, in the order of registration. Don't change the list: it may be shared."""
         by_kind = _by_kind(self)
         if len(kinds) == 1:
             return by_kind.get(spelt_kind(kinds[0]), [])
@@ -168,7 +171,7 @@ def _by_kind(stack: StackView) -> dict[str, list[Resource]]:
 
 @remembered
 def _by_identifier(stack: StackView) -> dict[tuple[str, str], Resource | None]:
-    """None stands for a name that several resources share, in different regions for one."""
+    """The resources by kind and by id, ARN or name. None stands for a name that several share, as across regions."""
     names: dict[tuple[str, str], Resource | None] = {}
     for kind, resources in _by_kind(stack).items():
         for resource in resources:

@@ -10,7 +10,7 @@ NOT_YET_KNOWN = "it isn't known until deployment"
 
 
 class Unjudged(Exception):
-    """A property that a rule needs can't be read."""
+    """Raised when a property that a rule needs can't be read. It becomes the notice `unjudged`."""
 
     def __init__(self, path: str, why: str = NOT_YET_KNOWN) -> None:
         super().__init__(path, why)
@@ -23,7 +23,7 @@ class Misuse(TypeError):
 
 
 Gaps = dict[str, str]
-"""The paths that could not be judged, each with the reason."""
+"""The paths that could not be read, each with the reason."""
 
 _gaps: ContextVar[Gaps] = ContextVar("gaps")
 
@@ -39,7 +39,7 @@ def collecting_gaps() -> Iterator[Gaps]:
 
 
 class separately:
-    """Judge a block by itself: an unknown value in it is reported, and ends only the block."""
+    """Evaluates a block by itself: an unknown value in it is reported, and ends only the block."""
 
     def __enter__(self) -> None:
         return None
@@ -61,7 +61,7 @@ Result = TypeVar("Result")
 
 
 def remembered(derive: Callable[[Owner], Result]) -> Callable[[Owner], Result]:
-    """Work something out once for a resource or a stack. Every rule that asks hears of the same gaps."""
+    """Caches a function's result for each resource or stack. Every rule that calls it is told of the same gaps."""
 
     @wraps(derive)
     def recall(owner: Owner) -> Result:

@@ -68,7 +68,7 @@ class Value:
         return self.flag(bool(self.known()))
 
     def __eq__(self, other: object) -> bool:
-        """Providers hold some numbers and booleans as text, so "8" equals 8."""
+        """Compares the content. Providers hold some numbers and booleans as text, so "8" equals 8."""
         other = other.known() if isinstance(other, Value) else other
         raw = self.known()
         if isinstance(other, dict):
@@ -98,7 +98,7 @@ class Value:
         return float(self) >= float(other)
 
     def __float__(self) -> float:
-        """What is absent counts as 0, as it does for `whole`."""
+        """The content as a number. What is absent counts as 0, as it does for `whole`."""
         number = self.number()
         if number is None and self.given:
             raise Unjudged(self.path, "it isn't a number")
@@ -193,7 +193,7 @@ class Value:
         return [self] if self.given else []
 
     def each(self) -> list["Value"]:
-        """The items that are known, for a rule that judges them one by one. The others are reported."""
+        """The items that are known, for a rule that checks them one by one. The others are reported."""
         found = []
         with separately():
             for item in self.items():
@@ -228,7 +228,7 @@ class Value:
         return Value(parsed, self.path, self.secret)
 
     def decoded(self) -> str:
-        """User data, which may be plain, in base64, or compressed as well."""
+        """The text of user data, which may be plain, in base64, or compressed as well."""
         text = self.text()
         try:
             content = base64.b64decode("".join(text.split()), validate=True)

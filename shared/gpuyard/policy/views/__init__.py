@@ -1,1 +1,1 @@
-"""One reading for each thing that has several forms, shared by the packs that judge it."""
+"""Reads each thing that has several forms, such as a container or an IAM statement, in one way for all rules."""

@@ -21,7 +21,7 @@ AWS_REGION = re.compile(r"[a-z]+(-[a-z]+)+-\d+")
 
 
 def not_in_catalogue(resource: Resource, name: str) -> str:
-    """Only this repo's stacks have an environment file to add it to."""
+    """Says that a machine is unknown. Only this repo's stacks have an environment file to add it to."""
     return NOT_IN_CATALOGUE.format(name) if resource.stack.environment else f"the hardware catalogue has no {name:.60}"
 
 
@@ -41,7 +41,7 @@ def ec2_types(resource: Resource, name: Value) -> list["Ec2Type"]:
 
 
 def aws_region(resource: Resource) -> str:
-    """Empty if only the provider's surroundings say which."""
+    """A resource's region, or "" if only the provider's surroundings say which."""
     for place in (resource["region"], resource.provider["region"], resource["availabilityZone"]):
         if not place.unknown and (region := AWS_REGION.match(place.text())):
             return region[0]

@@ -42,7 +42,7 @@ class Container:
         return "fargate" in (platform.word() for platform in platforms.items())
 
     def requirement(self, kind: str, old_field: str = "") -> float | None:
-        """`resourceRequirements` wins over the older `vcpus` and `memory`."""
+        """How much VCPU, MEMORY or GPU it asks for. `resourceRequirements` wins over the older `vcpus` and `memory`."""
         for each in self.spec["resourceRequirements"].items():
             if each["type"].text().upper() == kind:
                 return each["value"].number()
@@ -69,7 +69,7 @@ def node_ranges(definition: Resource) -> list[Value]:
 
 
 def containers_on(definition: Resource, node: Value) -> Iterator[Container]:
-    """What Batch runs on one host: `node` is a definition's inputs, or one of its node ranges."""
+    """The containers that Batch runs on one host. `node` is a definition's inputs, or one of its node ranges."""
     with separately():
         for spec in node.first("containerProperties", "container").document(any_case=True).each():
             yield Container(definition, spec, spec)

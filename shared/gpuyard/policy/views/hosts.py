@@ -87,7 +87,7 @@ class Hosts:
 
     @property
     def types(self) -> list["Ec2Type"]:
-        """Those that the catalogue knows. The others are reported."""
+        """Its instance types that the catalogue knows. The others are reported."""
         return _types(self.resource)
 
     @property

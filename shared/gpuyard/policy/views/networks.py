@@ -54,7 +54,7 @@ class Site:
 
     @property
     def boot_script(self) -> str:
-        """Empty if it has none, or none that is known yet."""
+        """The hosts' user data, or "" if they have none or it isn't known yet."""
         script = (self.template or self.resource).inputs.first("userData", "userDataBase64")
         return "" if script.unknown else script.decoded()
 
@@ -76,7 +76,7 @@ class Site:
 
 
 def template_of(group: Resource) -> Resource | None:
-    """Unlike `Hosts.template`, it says nothing of one that it can't find."""
+    """A group's launch template or configuration. Unlike `Hosts.template`, it gives no notice if that is unknown."""
     hosts = Hosts(group)
     if group.kind != BATCH_POOL and group["launchConfiguration"].given:
         return one_of(group, group["launchConfiguration"], CONFIGURATION)
@@ -135,7 +135,7 @@ def _is_vpn(table: Resource, gateway: Value) -> bool:
 
 
 def _has_only_local_routes(subnet: Resource) -> bool:
-    """A new VPC's main table has no way out until something in the stack gives it one."""
+    """Whether a subnet uses a new VPC's main table, which has no way out until the stack gives it one."""
     if subnet.referrers("aws.ec2.RouteTableAssociation", "subnetId") or not isinstance(vpc_of(subnet), Resource):
         return False
     return not _touches_a_main_table(subnet.stack)

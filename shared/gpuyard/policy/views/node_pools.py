@@ -22,7 +22,7 @@ GPU_FAMILY = re.compile(r"[ag]\d")
 
 @dataclass(frozen=True)
 class NodePool:
-    """Its cluster, zones and sizes need `whole_stack`."""
+    """One pool of GKE nodes. Its cluster, zones and sizes need `whole_stack`."""
 
     resource: Resource
     spec: Value
@@ -50,7 +50,7 @@ class NodePool:
 
     @property
     def gpus(self) -> int:
-        """On each node."""
+        """How many GPUs each node has."""
         built_in = self.machine.gpus if GPU_FAMILY.match(self.machine_type) else 0
         return built_in or sum(count for _, count in self.accelerators)
 
@@ -78,7 +78,7 @@ class NodePool:
 
     @property
     def zones(self) -> list[str]:
-        """Empty if GKE chooses them."""
+        """The zones of its nodes. Empty if GKE chooses them."""
         is_default_pool = self.resource.kind == CLUSTER and self.spec is self.resource.inputs
         if not is_default_pool and (own := self.spec["nodeLocations"].texts()):
             return own
@@ -106,7 +106,7 @@ class NodePool:
 
 
 def google_host(host: Resource) -> NodePool:
-    """A Compute Engine instance or template names its machine and GPUs as a pool's nodes do."""
+    """Reads a Compute Engine instance or template as a pool, since it names its machine and GPUs in the same way."""
     return NodePool(host, host.inputs)
 
 

@@ -52,7 +52,7 @@ class Nodes:
         return not terms or any(all(map(self._meets, term["matchExpressions"].items())) for term in terms)
 
     def repelling(self, pod: Pod) -> list[Taint]:
-        """GKE and EKS let a pod tolerate the taint that is named after a resource which it asks for."""
+        """The taints that keep a pod off. GKE and EKS spare it one that is named after a resource that it asks for."""
         return [each for each in self.taints if not each.is_tolerated_by(pod) and not pod.asks(each.key)]
 
     def _meets(self, expression: Value) -> bool:
@@ -62,7 +62,7 @@ class Nodes:
 
 @remembered
 def nodes_in(stack: StackView) -> list[Nodes]:
-    """One of each shape. Empty if something in the stack adds nodes that no pool describes."""
+    """The stack's pools, one of each shape. Empty if something in the stack adds nodes that no pool describes."""
     clusters = stack.of(CLUSTER)
     if any(each["enableAutopilot"].flag() or each["clusterAutoscaling"]["enabled"].flag() for each in clusters):
         return []

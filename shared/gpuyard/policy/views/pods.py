@@ -39,7 +39,7 @@ class Pod:
         return max(map(self.asks, GPU_RESOURCES))
 
     def asks(self, name: str) -> float:
-        """What the scheduler sets aside. Init containers run in turn, except sidecars, which run beside the rest."""
+        """How much of a resource the scheduler sets aside. Init containers run in turn, except for sidecars."""
         starting = self.spec.walk("initContainers")
         running = self.spec.walk("containers") + [each for each in starting if each["restartPolicy"].text() == "Always"]
         return max([sum(request(each, name) for each in running), *(request(each, name) for each in starting)])
@@ -72,7 +72,7 @@ def namespace_of(resource: Resource) -> str:
 
 
 def request(container: Value, name: str) -> float:
-    """A request that is left out equals the limit."""
+    """How much of a resource a container asks for. A request that is left out equals the limit."""
     asked = container["resources"]["requests"][name]
     return amount(asked if asked.given else container["resources"]["limits"][name])
 
@@ -92,7 +92,7 @@ def pods_of(resource: Resource) -> list[Pod]:
 
 
 def _templates_within(value: Value, depth: int) -> Iterator[Value]:
-    """JobSet, PyTorchJob, RayJob and their like each keep ordinary pod templates in places of their own."""
+    """Finds the pod templates in a custom resource. JobSet, PyTorchJob and RayJob each keep them in another place."""
     for block in value.each() if depth and (value.unknown or isinstance(value.raw, dict | list)) else ():
         if block["spec"]["containers"].given:
             yield block
@@ -102,7 +102,7 @@ def _templates_within(value: Value, depth: int) -> Iterator[Value]:
 
 
 def whole_pods(resource: Resource) -> list[Pod]:
-    """A patch leaves out what it doesn't change, so nothing can be said to be missing from it."""
+    """A workload's pods, but none of a patch: that leaves out what it doesn't change, so nothing is missing from it."""
     return [] if resource.kind.endswith("Patch") else pods_of(resource)
 
 

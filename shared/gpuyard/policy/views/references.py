@@ -1,4 +1,4 @@
-"""Following references for rules that may only speak when the stack declares everything involved."""
+"""Follows references without giving notices, for rules that speak only if the stack declares all that is involved."""
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
@@ -13,18 +13,18 @@ def all_of(holder: Resource, reference: Value, kind: str) -> list[Resource]:
 
 
 def one_of(holder: Resource, reference: Value, kind: str) -> Resource | None:
-    """None if it lies outside this stack, or may be one of several."""
+    """The resource that a property names, or None if that lies outside this stack or may be one of several."""
     found = holder.targets(reference, kind) if reference.given else []
     return found[0] if len(found) == 1 else None
 
 
 def text_if_known(value: Value) -> str:
-    """For an id or an ARN, which is seldom known in a first preview and is judged in the next."""
+    """A value's text, or "" with no notice if it is unknown. An id or an ARN is then checked in the next preview."""
     return "" if value.unknown else value.text()
 
 
 def is_set(value: Value) -> bool:
-    """Providers fill in false, 0 and empty blocks for what a program leaves out."""
+    """Whether the program sets a value. Providers fill in false, 0 and empty blocks for what it leaves out."""
     return value.given and value.raw not in (False, 0, {})
 
 
@@ -34,7 +34,7 @@ def set_among(block: Value, *keys: str) -> list[str]:
 
 
 def known_at(value: Value, path: str) -> list[Value]:
-    """Like `walk`, with no notice for what is unknown: that comes from another resource, and is judged later."""
+    """The known values at a dotted path. Unlike `walk`, it gives no notice for the others, which are checked later."""
     found = [value]
     for key in path.split("."):
         found = [item for each in found if not each[key].unknown for item in each[key].items() if not item.unknown]

@@ -17,7 +17,7 @@ ATTACHMENTS = {
 
 
 def trusts(role: Resource, service: str, action: str = "sts:AssumeRole") -> bool:
-    """`service` is the start of its principal, such as `ecs-tasks`."""
+    """Whether a service may assume a role. `service` is the start of its principal, such as `ecs-tasks`."""
     role["assumeRolePolicy"].known()
     return any(
         statement.allows and statement.covered([action]) and _names_service(statement, service)
@@ -50,7 +50,7 @@ def lacks(role: Resource, actions: Iterable[str], managed: Mapping[str, Sequence
 
 @remembered
 def _policies(role: Resource) -> tuple[list[Statement], list[str | None]]:
-    """Its own statements, and the names of AWS's policies, with None for any policy that can't be read."""
+    """A role's own statements, and the names of its AWS-managed policies, with None for any that can't be read."""
     arns: list[tuple[Resource, Value]] = [(role, role["managedPolicyArns"])]
     arns += [(each, each[key]) for kind, (holder, key) in ATTACHMENTS.items() for each in role.referrers(kind, holder)]
     documents = [(role, each["policy"]) for each in role["inlinePolicies"].items()]

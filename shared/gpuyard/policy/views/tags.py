@@ -28,7 +28,7 @@ def lacking(resource: Resource, keys: str) -> str:
 
 
 def has_tag(resource: Resource, *keys: str) -> bool:
-    """Whether it has any of these, in any letter case."""
+    """Whether a resource has a tag or label with any of these keys, in any letter case."""
     wanted = {key.lower() for key in keys}
     return any(key.lower() in wanted and value.given for key, value in _tags(resource))
 

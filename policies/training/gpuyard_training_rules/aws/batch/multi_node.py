@@ -20,7 +20,7 @@ MULTI_NODE_JOBS = Subjects(
 
 
 def _settings(container: Container) -> str:
-    """Its variables' names and its command, where a launcher may set more."""
+    """A container's variable names and command as one text. A launcher in the command may set more variables."""
     return " ".join(each.text() for each in (*(each["name"] for each in container.variables), *container.words))
 
 
@@ -103,5 +103,5 @@ def nodes_of_a_job_reach_each_other(job: BatchJob) -> Iterator[str]:
 
 
 def _reaches_itself(site: Site) -> bool:
-    """NCCL and Gloo listen on ports of the system's choosing."""
+    """Whether the hosts reach each other on a high port. NCCL and Gloo listen on ports of the system's choosing."""
     return all(allows(site.groups, direction, 40_000, site) for direction in ("ingress", "egress"))

@@ -108,7 +108,7 @@ def _workers(definition: Resource) -> tuple[Worker, ...]:
 
 @remembered
 def _is_fully_known(pool: Resource) -> bool:
-    """A pool with a type that can't be read may fit anything. Whoever asks hears of the gap."""
+    """Whether all of a pool's types can be read. If not, each rule that asks gets a notice."""
     with collecting_gaps() as gaps, separately():
         known = bool(Hosts(pool).types)
     if gaps:
@@ -119,7 +119,7 @@ def _is_fully_known(pool: Resource) -> bool:
 
 @remembered
 def pools_of(queue: Resource) -> list[Hosts] | None:
-    """None if a pool lies outside this stack."""
+    """A queue's pools, or None if one of them lies outside this stack."""
     named = pool_references(queue)
     found = dict.fromkeys(pool for each in named for pool in queue.targets(each, BATCH_POOL))
     if len(found) >= len(named):

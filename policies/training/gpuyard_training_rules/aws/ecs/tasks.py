@@ -61,11 +61,11 @@ def containers_suit_their_network_mode(task: Resource) -> Iterator[str]:
             yield f"The {mode} mode takes no {', '.join(extra)}. Remove it: the containers share localhost."
         for mapping in spec["portMappings"].items():
             port = mapping["containerPort"].whole()
-            ports[port, mapping["protocol"].word("tcp")] += bool(port)
+            ports[port, mapping["protocol"].word("tcp")] += 1
             if mapping["hostPort"].whole() not in (0, port):
                 yield f"The {mode} mode can't map one port to another. Remove {mapping.at('hostPort')}."
     for (port, _), count in ports.items():
-        if count > 1:
+        if port and count > 1:
             yield f"Port {port} is mapped twice at one address. Give each container its own."
 
 
@@ -86,7 +86,9 @@ def container_options_are_accepted(container: Container) -> Iterator[str]:
     """Logs, secrets and health checks each have parts that ECS insists on."""
     spec, logs = container.spec, container.spec["logConfiguration"]
     if container.resource.kind == TASK_DEFINITION and logs["logDriver"].text() == "awslogs":
-        needed = ("awslogs-group", "awslogs-region", *["awslogs-stream-prefix"] * container.on_fargate)
+        needed = ["awslogs-group", "awslogs-region"]
+        if container.on_fargate:
+            needed.append("awslogs-stream-prefix")
         if missing := [key for key in needed if not logs["options"][key].given]:
             yield f"{logs.at('options')} lacks {' and '.join(missing)}. Add it."
     routers = (each.spec["firelensConfiguration"].given for each in containers_of(container.resource))
@@ -121,9 +123,11 @@ def _at_start(container: Container) -> list[str]:
     in_batch = container.resource.kind == JOB_DEFINITION
     if container.on_fargate and logs["logDriver"].text("awslogs" if in_batch else "") == "awslogs":
         actions += ["logs:CreateLogStream", "logs:PutLogEvents"]
-        actions += ["logs:CreateLogGroup"] * logs["options"]["awslogs-create-group"].flag()
+        if logs["options"]["awslogs-create-group"].flag():
+            actions.append("logs:CreateLogGroup")
     sources: list[Value] = spec.walk("secrets.valueFrom") + spec.walk("repositoryCredentials.credentialsParameter")
-    actions += ["s3:GetObject"] * spec["environmentFiles"].given
+    if spec["environmentFiles"].given:
+        actions.append("s3:GetObject")
     for source in sources:
         actions.append("secretsmanager:GetSecretValue" if ":secretsmanager:" in source.text() else "ssm:GetParameters")
     return list(dict.fromkeys(actions))

@@ -50,7 +50,7 @@ def file_systems_are_backed_up(files: Resource) -> Iterator[str]:
         return
     if files.kind == EFS:
         policies = files.referrers("aws.efs.BackupPolicy", "fileSystemId")
-        default = ["enabled"] * files["availabilityZoneName"].given
+        default = ["enabled"] if files["availabilityZoneName"].given else []
         if "enabled" not in ([each["backupPolicy"]["status"].word() for each in policies] or default):
             yield "The file system has no backups. Add an aws.efs.BackupPolicy with the status ENABLED."
     elif deployment_of(files).startswith("PERSISTENT") and not is_linked(files):

@@ -44,7 +44,7 @@ def _volumes(container: Container) -> list[Value]:
 
 
 def _named_in(holder: Resource, text: Value, kind: str) -> list[Resource]:
-    """Those whose ids a script or a document holds, or will once they are known."""
+    """The file systems whose ids a script or a document holds, or will hold once they are known."""
     named = (holder.stack.named(kind, each) for each in FILE_SYSTEM_ID.findall("" if text.unknown else text.decoded()))
     return list(dict.fromkeys([*holder.sources(text, kind), *filter(None, named)]))
 

@@ -35,7 +35,7 @@ def joins_ecs(site: Site) -> bool:
 
 
 def services_needed(site: Site) -> tuple[str, ...]:
-    """The services without which it takes no work, by the names of their endpoints."""
+    """The AWS services that the site must reach to take work, by the names of their endpoints."""
     resource = site.resource
     if "_proxy" in site.boot_script.lower():
         return ()

@@ -23,7 +23,7 @@ def _subnetwork(cluster: Resource | None) -> Resource | None:
 
 
 def _pod_range(pool: NodePool, cluster: Resource | None) -> Value:
-    """Nothing, if the range is declared in another stack."""
+    """The address range of a pool's pods. It reads as absent if another stack declares it."""
     own, policy = pool.spec["networkConfig"], cluster["ipAllocationPolicy"] if cluster else NOTHING
     if own["podIpv4CidrBlock"].given:
         return own["podIpv4CidrBlock"]
