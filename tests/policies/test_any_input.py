@@ -14,7 +14,7 @@ from gpuyard.policy.host.evaluation import RULE_FAILED
 from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.host.sdks import blocks_of
 from gpuyard.policy.resources.values import UNKNOWN, Secret
-from gpuyard.policy.testing import judged
+from gpuyard.policy.testing import evaluate
 from support.policies import Declared, Ref, findings, only, reports
 from support.rule_cases import CASES
 
@@ -101,7 +101,7 @@ def test_notice_names_only_what_its_resource_has_and_no_file_of_ours():
         for junk in (UNKNOWN, "zz9.huge"):
             for resources in damaged(case, junk, into_text=False):
                 kinds = {each.name: each.kind for each in resources}
-                found = (each for each in judged(only(case.rule), resources) if each.policy == Kind.UNJUDGED)
+                found = (each for each in evaluate(only(case.rule), resources) if each.policy == Kind.UNJUDGED)
                 notices |= {(kinds[each.urn], classify(each.policy, each.message)) for each in found}
     assert [finding.message for _, finding in notices if "environment file" in finding.message] == []
     named = {

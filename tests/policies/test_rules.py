@@ -16,7 +16,7 @@ def cases(wrong):
 
 
 @cases(wrong=False)
-def test_right_resources_are_judged_and_pass(case):
+def test_right_resources_pass_with_no_notice(case):
     assert findings(case.resources, case.rule, options=case.options) == []
     assert findings(case.resources, case.rule, Kind.UNJUDGED, case.options) == []
 

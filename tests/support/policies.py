@@ -7,7 +7,7 @@ from gpuyard.policy.host.evaluation import RuleConfig
 from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.host.names import pack_directories
 from gpuyard.policy.host.packs import Pack, Topic, load_pack
-from gpuyard.policy.testing import Declared, Ref, declare, judged
+from gpuyard.policy.testing import Declared, Ref, declare, evaluate
 
 __all__ = ["Declared", "Ref", "declare"]
 
@@ -24,7 +24,7 @@ def nest(path, value):
 
 
 def reports(declared, **more):
-    return judged(PACKS, [declared] if isinstance(declared, Declared) else declared, **more)
+    return evaluate(PACKS, [declared] if isinstance(declared, Declared) else declared, **more)
 
 
 def only(rule):
@@ -35,7 +35,7 @@ def findings(declared, rule, kind=Kind.VIOLATION, options=None, **more):
     """The messages of one rule."""
     config = {rule: RuleConfig(RULES[rule].level, options)} if options else None
     listed = [declared] if isinstance(declared, Declared) else declared
-    found = (classify(report.policy, report.message) for report in judged(only(rule), listed, config=config, **more))
+    found = (classify(report.policy, report.message) for report in evaluate(only(rule), listed, config=config, **more))
     return [each.message for each in found if each.kind is kind and rule in each.rules]
 
 

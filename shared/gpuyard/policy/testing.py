@@ -60,13 +60,13 @@ class PackTester:
         if not any(rules[rule].subjects.covers(resource.kind) for resource in resources):
             raise AssertionError(f"{rule} checks {rules[rule].subjects.label}, and none was given.")
         config = {rule: RuleConfig(rules[rule].level, options)}
-        found = [classify(each.policy, each.message) for each in judged([self._pack], resources, config=config)]
+        found = [classify(each.policy, each.message) for each in evaluate([self._pack], resources, config=config)]
         if gaps := [each.message for each in found if rule in each.rules and each.kind is Kind.UNJUDGED]:
             raise AssertionError(" ".join(gaps))
         return [each.message for each in found if rule in each.rules]
 
 
-def judged(
+def evaluate(
     packs: Sequence[Pack],
     declared: Iterable[Declared],
     *,

@@ -161,7 +161,7 @@ def test_bad_declaration_is_refused(repo, text):
         ("if not role['path']:\n    yield ''", {"path": Ref("x")}, "isn't known"),
     ],
 )
-def test_rule_that_cannot_judge_says_why(repo, body, inputs, said):
+def test_rule_that_cannot_decide_says_why(repo, body, inputs, said):
     with pytest.raises(AssertionError, match=said):
         tester(repo, source(body)).violations("mine", declare("aws.iam.Role", **inputs))
 

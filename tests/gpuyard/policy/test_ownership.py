@@ -42,6 +42,7 @@ def test_stack_with_our_settings_gets_its_environment(found, more):
         {"storage:cidr": "10.0.0.0/8"},
         config(team="speech"),
         config(zones=["a"]),
+        config(size=200),
         config() | {"storage:volumes": "{}"},
         config() | {"storage:volumes": "many"},
     ],

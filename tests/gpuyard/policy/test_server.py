@@ -11,6 +11,7 @@ from pulumi.runtime.proto.analyzer_pb2_grpc import AnalyzerStub
 from pulumi_policy import deserialize, proxy
 
 from gpuyard.policy.host import wire
+from gpuyard.policy.host.server import Analyzer
 from support.policies import ROOT
 
 VOLUME = "aws:ebs/volume:Volume"
@@ -72,3 +73,7 @@ def test_exemption_from_no_rule_is_refused(analyzer):
 
 def test_marks_of_unknowns_are_those_of_pulumis_own_sdk():
     assert {mark for name, mark in vars(proxy).items() if name.startswith("UNKNOWN_")} == wire.UNKNOWN_MARKERS
+
+
+def test_every_call_of_the_protocol_is_answered():
+    assert set(protocol.DESCRIPTOR.services_by_name["Analyzer"].methods_by_name) <= vars(Analyzer).keys()

@@ -51,7 +51,7 @@ def _environment_by_settings(root: Path, running: RunningStack) -> str | None:
 
 
 def _matches(written: Any, given: Any) -> bool:
-    """Whether the engine's value has all that the file's has. The CLI decrypts secrets and respells other scalars."""
+    """Whether the engine's value has all that the file's has. The CLI decrypts secrets and respells some scalars."""
     if isinstance(written, dict | list) and isinstance(given, str):
         with contextlib.suppress(ValueError):
             given = json.loads(given)
@@ -59,4 +59,6 @@ def _matches(written: Any, given: Any) -> bool:
         return isinstance(given, dict) and all(key in given and _matches(written[key], given[key]) for key in written)
     if isinstance(written, list):
         return isinstance(given, list) and len(given) == len(written) and all(map(_matches, written, given))
+    if type(written) is int:
+        return str(written) == str(given)
     return type(written) is not str or not isinstance(given, str) or written == given

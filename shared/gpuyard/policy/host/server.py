@@ -53,6 +53,9 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
         stack = StackView(self._running.project, environment_of(self._root, self._running, named))
         return Evaluator(self._packs, stack, self._config)
 
+    def Handshake(self, request: Any, context: Any) -> protocol.AnalyzerHandshakeResponse:
+        return protocol.AnalyzerHandshakeResponse()
+
     def GetPluginInfo(self, request: Any, context: Any) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo(version=VERSION)
 
