@@ -66,7 +66,7 @@ class Section(BaseModel):
                 values[other] = UnwantedKey(f'"{key}" and "{spelt[canonical]}" are the same key. Keep one of them.')
             else:
                 spelt[canonical] = key
-                if value is not None or canonical in _needed_by(cls):
+                if value is not None or canonical in _required_keys(cls):
                     values[canonical] = value
         return values
 
@@ -77,7 +77,7 @@ def _keys_of(section: type[Section]) -> dict[str, str]:
 
 
 @cache
-def _needed_by(section: type[Section]) -> set[str]:
+def _required_keys(section: type[Section]) -> set[str]:
     return {to_camel(name) for name, each in section.model_fields.items() if each.is_required()}
 
 

@@ -13,7 +13,7 @@ from gpuyard.stack import Stack
 from gpuyard_artifacts.settings import UNDO_DAYS, UNTAGGED_IMAGE_DAYS, Settings
 
 # They launch fleets' hosts, which die at once if their disks' key is refused.
-LAUNCHING_ROLES = (
+FLEET_SERVICE_ROLES = (
     "autoscaling.amazonaws.com/AWSServiceRoleForAutoScaling",
     "spot.amazonaws.com/AWSServiceRoleForEC2Spot",
 )
@@ -43,18 +43,18 @@ class AwsStores(Component):
 def _key_policy(stack: Stack[Settings]) -> str:
     account = stack.aws
     # Named in a condition, because KMS refuses a principal that doesn't exist yet, as in a new account.
-    launchers: dict[str, dict[str, object]] = {
+    by_services: dict[str, dict[str, object]] = {
         "ArnEquals": {
-            "aws:PrincipalArn": [account.arn("iam", f"role/aws-service-role/{role}") for role in LAUNCHING_ROLES]
+            "aws:PrincipalArn": [account.arn("iam", f"role/aws-service-role/{role}") for role in FLEET_SERVICE_ROLES]
         },
         "StringEquals": {"kms:CallerAccount": account.account},
     }
     use = ["kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey"]
-    for_disks = launchers | {"Bool": {"kms:GrantIsForAWSResource": "true"}}
+    for_disks = by_services | {"Bool": {"kms:GrantIsForAWSResource": "true"}}
     return iam.document(
         [
             iam.allow(["kms:*"], ["*"], to={"AWS": account.arn("iam", "root")}),
-            iam.allow(use, ["*"], launchers, to={"AWS": "*"}),
+            iam.allow(use, ["*"], by_services, to={"AWS": "*"}),
             iam.allow(["kms:CreateGrant"], ["*"], for_disks, to={"AWS": "*"}),
         ]
     )

@@ -25,14 +25,14 @@ class GoogleStores(Component):
         self.repositories = {each: self._repository(each, url) for each, url in self.contract.gcp_repositories.items()}
         teams = stack.environment.teams.values()
         for member in sorted({member for team in teams for member in team.google_members}):
-            self._admit(member)
+            self._grant_shared_access(member)
             # A grant that two teams give one member must be one resource, or removing either would revoke it.
             places = {each for team in teams if member in team.google_members for each in team.locations("gcp").items()}
             for place, writable in sorted(places):
                 bucket_grants.grant(self.stack, member, member, place, writable=writable)
         self.register_outputs({})
 
-    def _admit(self, member: str) -> None:
+    def _grant_shared_access(self, member: str) -> None:
         _grant(self.stack, f"data/{member}", self.data, "objectViewer", member)
         for name, repository in self.repositories.items():
             gcp.artifactregistry.RepositoryIamMember(

@@ -20,7 +20,7 @@ from gpuyard_artifacts.settings import Settings
 
 IMAGE_PUSHES = ("ecr:InitiateLayerUpload", "ecr:UploadLayerPart", "ecr:CompleteLayerUpload", "ecr:PutImage")
 # None of these can be limited to some resources.
-LOOKS = (
+DESCRIBE_ACTIONS = (
     *("batch:DescribeComputeEnvironments", "batch:DescribeJobDefinitions", "batch:DescribeJobQueues"),
     *(
         "batch:DescribeJobs",
@@ -52,9 +52,9 @@ class AwsTeam(Component):
         statements = [
             *iam.team_data(stack.aws, artifacts, name),
             *iam.image_pulls(stack.aws, stack.names, *IMAGE_PUSHES),
-            *_code(stack.aws, artifacts, name),
-            *_runs(stack, name),
-            *_hosts(stack, name),
+            *_code_access(stack.aws, artifacts, name),
+            *_run_access(stack, name),
+            *_host_access(stack, name),
         ]
         self.policy = aws.iam.RolePolicy(
             f"team-{name}", name="access", role=self.role.name, policy=iam.document(statements), opts=stack.on_aws()
@@ -80,7 +80,7 @@ def _trust(account: Aws, team: Team) -> Iterator[iam.Statement]:
         yield iam.allow(["sts:AssumeRole"], None, {"ArnLike": {"aws:PrincipalArn": roles}}, to={"AWS": root})
 
 
-def _code(account: Aws, artifacts: AwsArtifacts, team: str) -> list[iam.Statement]:
+def _code_access(account: Aws, artifacts: AwsArtifacts, team: str) -> list[iam.Statement]:
     bucket = account.arn("s3", artifacts.code_bucket)
     return [
         iam.allow(["s3:ListBucket"], [bucket], {"StringLike": {"s3:prefix": f"{team}/*"}}),
@@ -92,7 +92,7 @@ def _tagged(stack: Stack[Settings], team: str, key: str = "aws:ResourceTag") -> 
     return {f"{key}/team": team, f"{key}/stack": stack.names.scope}
 
 
-def _runs(stack: Stack[Settings], team: str) -> list[iam.Statement]:
+def _run_access(stack: Stack[Settings], team: str) -> list[iam.Statement]:
     arn, names = stack.aws.arn, stack.names
     own, labelled = _tagged(stack, team), _tagged(stack, team, "aws:RequestTag")
     definitions = f"{names.definitions_of(team)}*"
@@ -101,7 +101,7 @@ def _runs(stack: Stack[Settings], team: str) -> list[iam.Statement]:
     tasks = arn("ecs", f"task/{names.of('tasks')}/*")
     jobs = arn("ssm", f"parameter{names.path('jobs', team)}")
     return [
-        iam.allow(LOOKS, ["*"]),
+        iam.allow(DESCRIBE_ACTIONS, ["*"]),
         iam.allow(["ssm:GetParameter", "ssm:GetParametersByPath"], [jobs, f"{jobs}/*"]),
         iam.allow(
             ["logs:DescribeLogStreams", "logs:FilterLogEvents", "logs:GetLogEvents"],
@@ -158,7 +158,7 @@ def _runs(stack: Stack[Settings], team: str) -> list[iam.Statement]:
     ]
 
 
-def _hosts(stack: Stack[Settings], team: str) -> list[iam.Statement]:
+def _host_access(stack: Stack[Settings], team: str) -> list[iam.Statement]:
     arn, hosts = stack.aws.arn, [stack.aws.arn("ec2", "instance/*")]
     documents = [
         arn("ssm", "document/SSM-SessionManagerRunShell"),

@@ -8,7 +8,7 @@ from gpuyard.stack import Stack
 from gpuyard_ci_access.settings import DEPLOY, PREVIEW, Cloud, Settings, key_alias
 
 # None of these returns an object, a message, an image, a log line or a secret.
-DESCRIPTIONS = {
+DESCRIBE_ACTIONS = {
     "autoscaling": "Describe*",
     "batch": "Describe* List*",
     "cloudwatch": "DescribeAlarms ListTagsForResource",
@@ -27,7 +27,7 @@ DESCRIPTIONS = {
     "sqs": "GetQueue* List*",
     "ssm": "DescribeParameters ListTagsForResource",
 }
-BUCKET_DESCRIPTIONS = {"s3": "GetBucket* Get*Configuration ListBucket ListTagsForResource"}
+BUCKET_DESCRIBE_ACTIONS = {"s3": "GetBucket* Get*Configuration ListBucket ListTagsForResource"}
 # Their resources have ids or revisions that AWS chooses, so only the region narrows them.
 REGIONAL_CHANGES = {
     "autoscaling": "Create* Delete* Update* Put* Attach* Detach* Enable* Disable* Set* *Processes *InstanceRefresh",
@@ -63,7 +63,7 @@ BOUNDARY = "iam:PermissionsBoundary"
 # All that IAM can hold to a role's boundary. Tagging and passing a role don't tell it.
 ROLE_CHANGES = {"iam": "CreateRole DeleteRole DeleteRolePolicy PutRole* *tachRolePolicy Update*Role*"}
 LUSTRE_LINK_ROLES = "role/aws-service-role/s3.data-source.lustre.fsx.amazonaws.com/*"
-WITH_SERVICE_ROLES = (
+SERVICES_WITH_LINKED_ROLES = (
     "autoscaling",
     "batch",
     "ecs",
@@ -74,22 +74,22 @@ WITH_SERVICE_ROLES = (
     "fsx",
     "s3.data-source.lustre.fsx",
 )
-USING_KEYS = ("ec2", "ecr", "elasticfilesystem", "fsx", "secretsmanager", "sns", "sqs", "ssm")
+SERVICES_THAT_USE_KEYS = ("ec2", "ecr", "elasticfilesystem", "fsx", "secretsmanager", "sns", "sqs", "ssm")
 
 
 def _actions(verbs: dict[str, str]) -> list[str]:
     return [f"{service}:{verb}" for service, listed in verbs.items() for verb in listed.split()]
 
 
-def _through(stack: Stack[Settings], *services: str) -> iam.Conditions:
+def _via_services(stack: Stack[Settings], *services: str) -> iam.Conditions:
     return {"StringEquals": {"kms:ViaService": [f"{name}.{stack.aws.region}.amazonaws.com" for name in services]}}
 
 
-def _secrets_key(stack: Stack[Settings]) -> iam.Conditions:
+def _is_secrets_key(stack: Stack[Settings]) -> iam.Conditions:
     return {"ForAnyValue:StringEquals": {"kms:ResourceAliases": key_alias(stack)}}
 
 
-def _launcher(stack: Stack[Settings]) -> str:
+def _launcher_arn(stack: Stack[Settings]) -> str:
     """The one object that a stack writes."""
     return stack.aws.arn("s3", f"{stack.names.of('code', stack.aws.account)}/{packaged_launcher.S3_KEY}")
 
@@ -103,25 +103,25 @@ def reads(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
     aws, scope, keys = stack.aws, stack.names.scope, [stack.aws.arn("kms", "key/*")]
     images = f"arn:{aws.partition}:ssm:{aws.region}::parameter/aws/service/*"
     statements = [
-        iam.allow(_actions(DESCRIPTIONS), ["*"]),
-        iam.allow(_actions(BUCKET_DESCRIPTIONS), [aws.arn("s3", f"{scope}-*")]),
+        iam.allow(_actions(DESCRIBE_ACTIONS), ["*"]),
+        iam.allow(_actions(BUCKET_DESCRIBE_ACTIONS), [aws.arn("s3", f"{scope}-*")]),
         iam.allow(["ssm:GetParameter", "ssm:GetParameters"], [images, aws.arn("ssm", f"parameter/{scope}/*")]),
         iam.allow(["secretsmanager:GetSecretValue"], [aws.arn("secretsmanager", f"secret:/{scope}/*")]),
-        iam.allow(["s3:GetObject*"], [_launcher(stack)]),
-        iam.allow(["kms:Decrypt"], keys, _through(stack, "secretsmanager", "ssm")),
+        iam.allow(["s3:GetObject*"], [_launcher_arn(stack)]),
+        iam.allow(["kms:Decrypt"], keys, _via_services(stack, "secretsmanager", "ssm")),
     ]
     if _holds_state(stack):
         statements += [
             iam.allow(["s3:GetObject"], [aws.arn("s3", f"{access.state_bucket}/*")]),
             # Previewing a stack that doesn't exist yet makes it a data key.
-            iam.allow(["kms:Decrypt", "kms:Encrypt"], keys, _secrets_key(stack)),
+            iam.allow(["kms:Decrypt", "kms:Encrypt"], keys, _is_secrets_key(stack)),
         ]
     return statements
 
 
 def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
     aws, keys = stack.aws, [stack.aws.arn("kms", "key/*")]
-    linked = {"StringEquals": {"iam:AWSServiceName": [f"{name}.amazonaws.com" for name in WITH_SERVICE_ROLES]}}
+    linked = {"StringEquals": {"iam:AWSServiceName": [f"{name}.amazonaws.com" for name in SERVICES_WITH_LINKED_ROLES]}}
     use = ["kms:CreateGrant", "kms:Decrypt", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*", "kms:RetireGrant"]
     statements = [
         iam.allow(_actions(REGIONAL_CHANGES), ["*"], {"StringEquals": {"aws:RequestedRegion": aws.region}}),
@@ -132,33 +132,35 @@ def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
             )
             for service, (verbs, names) in NAMED_CHANGES.items()
         ),
-        iam.allow(["s3:PutObject*", "s3:DeleteObject*"], [_launcher(stack)]),
+        iam.allow(["s3:PutObject*", "s3:DeleteObject*"], [_launcher_arn(stack)]),
         iam.key_use(aws, f"alias/{stack.names.of('artifacts')}", "s3"),
         iam.allow(["iam:CreateServiceLinkedRole"], [aws.arn("iam", "role/aws-service-role/*")], linked),
         # FSx gives its own role access to a linked bucket, on behalf of whoever links it.
         iam.allow(["iam:AttachRolePolicy", "iam:PutRolePolicy"], [aws.arn("iam", LUSTRE_LINK_ROLES)]),
         # A volume's key may be the user's own, in another account.
-        iam.allow(use, [f"arn:{aws.partition}:kms:{aws.region}:*:key/*"], _through(stack, *USING_KEYS)),
+        iam.allow(
+            use, [f"arn:{aws.partition}:kms:{aws.region}:*:key/*"], _via_services(stack, *SERVICES_THAT_USE_KEYS)
+        ),
         iam.deny(
             ["iam:*"], [aws.arn("iam", f"role/{stack.names.role('ci', purpose)}") for purpose in (PREVIEW, DEPLOY)]
         ),
     ]
     if aws.permissions_boundary:
-        statements += _within(stack, aws.permissions_boundary)
+        statements += _boundary_statements(stack, aws.permissions_boundary)
     if _holds_state(stack):
         key_changes = ["kms:*Alias", "kms:PutKeyPolicy", "kms:ScheduleKeyDeletion", "kms:DisableKeyRotation"]
         statements += [
             iam.allow(OBJECT_WRITES, [aws.arn("s3", f"{access.state_bucket}/*")]),
-            iam.allow(["kms:GenerateDataKey"], keys, _secrets_key(stack)),
+            iam.allow(["kms:GenerateDataKey"], keys, _is_secrets_key(stack)),
             iam.deny(
                 ["s3:DeleteBucket*", "s3:PutBucket*", "s3:Put*Configuration"], [aws.arn("s3", access.state_bucket)]
             ),
-            iam.deny(key_changes, keys, _secrets_key(stack)),
+            iam.deny(key_changes, keys, _is_secrets_key(stack)),
         ]
     return statements
 
 
-def _within(stack: Stack[Settings], boundary: str) -> list[iam.Statement]:
+def _boundary_statements(stack: Stack[Settings], boundary: str) -> list[iam.Statement]:
     """No role can be made or changed unless it carries the boundary, and the boundary itself stays as it is."""
     return [
         iam.allow(["iam:PutRolePermissionsBoundary"], [stack.aws.arn("iam", f"role/{stack.names.scope}-*")]),

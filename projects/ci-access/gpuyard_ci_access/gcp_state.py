@@ -42,11 +42,11 @@ class GoogleState(Component):
             opts=stack.on_gcp(holds_data=True, depends_on=[key]),
         )
         if accounts:
-            self._admit(accounts)
+            self._grant_access(accounts)
         self.secrets_provider = pulumi.Output.concat("gcpkms://", key.id)
         self.register_outputs({})
 
-    def _admit(self, accounts: GoogleAccounts) -> None:
+    def _grant_access(self, accounts: GoogleAccounts) -> None:
         for purpose, role in ((PREVIEW, "objectViewer"), (DEPLOY, "objectUser")):
             member, options = accounts.member(purpose), self.stack.on_gcp(depends_on=[accounts.account(purpose)])
             gcp.storage.BucketIAMMember(

@@ -29,7 +29,7 @@ class TrainingHost(Component):
         super().__init__(stack, name, opts)
         stack = self.stack
         artifacts, [machine] = stack.upstream(AwsArtifacts), choices.machines(stack, [host.instance_type])
-        orders = _orders(stack, name, host, volumes)
+        orders = _declare_orders(stack, name, host, volumes)
         reading = iam.allow(["ssm:GetParameter"], [stack.aws.arn("ssm", f"parameter{orders}")])
         self.role = ServiceRole(
             stack,
@@ -90,7 +90,7 @@ class TrainingHost(Component):
         )
 
 
-def _orders(stack: Stack[Settings], name: str, host: Host, volumes: Mapping[str, Id]) -> str:
+def _declare_orders(stack: Stack[Settings], name: str, host: Host, volumes: Mapping[str, Id]) -> str:
     """The parameter that the host's agent follows, so that a new mount or idle time needs no restart."""
     lines: list[Id] = []
     for volume, folder in sorted(host.volumes.items()):

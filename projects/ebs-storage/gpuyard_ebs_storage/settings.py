@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import Field, PlainValidator, TypeAdapter
 
-from gpuyard.aws import mounts as on_aws
 from gpuyard.aws.hosts import choices
 from gpuyard.aws.hosts.reservations import ReservationId, Reserved
-from gpuyard.aws.hosts.startup import Booted
+from gpuyard.aws.hosts.startup import HostSettings
+from gpuyard.aws.mounts import SCRIPT as MOUNT_SCRIPT
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Contract, FileSystems, Storage
 from gpuyard.errors import Key, Problem, unknown
 from gpuyard.fields import Lower, Name, Word
@@ -23,7 +23,7 @@ from gpuyard_ebs_storage.volume_settings import DEVICES, Volume
 
 MOST_MOUNTS = 20
 SHORTEST_IDLE = 10 * MINUTE
-SCRIPTS = [*(Path(__file__).with_name(name) for name in ("agent.sh", "mount-volume.sh")), on_aws.SCRIPT]
+SCRIPTS = [*(Path(__file__).with_name(name) for name in ("agent.sh", "mount-volume.sh")), MOUNT_SCRIPT]
 
 
 def _volume_or_path(key: object) -> str:
@@ -49,7 +49,7 @@ class Capacity(Word):
     BLOCK = "block"
 
 
-class Host(Booted):
+class Host(HostSettings):
     instance_type: Lower
     """The host's EC2 instance type, such as `g5.xlarge`. Changing it restarts the host, or replaces it if the new type
     needs another machine image; its volumes are kept either way."""

@@ -13,7 +13,7 @@ from gpuyard_ec2_asg.scaling_rules import METRIC_NAMESPACE, backlog_name, declar
 from gpuyard_ec2_asg.settings import SCRIPTS, Capacity, Fleet, ScaleOn, Settings
 
 WARM_UP_SECONDS = 300
-QUEUE_WORK = (
+BACKLOG_ACTIONS = (
     "sqs:ReceiveMessage",
     "sqs:DeleteMessage",
     "sqs:ChangeMessageVisibility",
@@ -61,7 +61,7 @@ def _group(
         else None,
         # A reservation is for the template's one type.
         launch_template={"id": template.id, "version": version} if fleet.reservation else None,
-        mixed_instances_policy=None if fleet.reservation else _mix(fleet, template.id, version),
+        mixed_instances_policy=None if fleet.reservation else _mixed_instances(fleet, template.id, version),
         # A block may start weeks after the deploy. Until then, the group keeps trying to launch.
         wait_for_capacity_timeout="0" if fleet.reserved.is_block else None,
         # It would end hosts in mid-training to even out zones.
@@ -82,7 +82,7 @@ def _group(
     )
 
 
-def _mix(fleet: Fleet, template: Id, version: Id) -> aws.autoscaling.GroupMixedInstancesPolicyArgsDict:
+def _mixed_instances(fleet: Fleet, template: Id, version: Id) -> aws.autoscaling.GroupMixedInstancesPolicyArgsDict:
     return {
         "launch_template": {
             "launch_template_specification": {"launch_template_id": template, "version": version},
@@ -132,5 +132,5 @@ def _own_access(stack: Stack[Settings], name: str, fleet: Fleet) -> list[iam.Sta
         *mounts.access(stack, fleet.team, fleet.uses),
     ]
     if fleet.scale_on is ScaleOn.BACKLOG:
-        statements.append(iam.allow(QUEUE_WORK, [stack.aws.arn("sqs", backlog_name(stack, name))]))
+        statements.append(iam.allow(BACKLOG_ACTIONS, [stack.aws.arn("sqs", backlog_name(stack, name))]))
     return statements

@@ -50,9 +50,9 @@ def declare_backlog(stack: Stack[Settings], name: str, fleet: Fleet) -> aws.sqs.
 
 def declare_scaling(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
     if fleet.scale_on is ScaleOn.BACKLOG:
-        _on_backlog(stack, name, fleet, group)
+        _scale_on_backlog(stack, name, fleet, group)
     elif fleet.scale_on is not ScaleOn.SCHEDULE:
-        _on_use(stack, name, fleet, group)
+        _scale_on_use(stack, name, fleet, group)
     for shift_name, shift in fleet.schedule.items():
         aws.autoscaling.Schedule(
             f"{name}/{shift_name}",
@@ -70,7 +70,7 @@ def declare_scaling(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) 
         )
 
 
-def _on_use(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
+def _scale_on_use(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
     tracking: aws.autoscaling.PolicyTargetTrackingConfigurationArgsDict = {"target_value": fleet.target}
     if fleet.scale_on is ScaleOn.CPU:
         tracking["predefined_metric_specification"] = {"predefined_metric_type": "ASGAverageCPUUtilization"}
@@ -91,7 +91,7 @@ def _on_use(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
     )
 
 
-def _on_backlog(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
+def _scale_on_backlog(stack: Stack[Settings], name: str, fleet: Fleet, group: Id) -> None:
     def policy(way: str, kind: str, steps: list[aws.autoscaling.PolicyStepAdjustmentArgs]) -> pulumi.Output[str]:
         return aws.autoscaling.Policy(
             f"{name}/{way}",

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from gpuyard.aws.hosts import choices
 from gpuyard.aws.hosts.reservations import ReservationId, Reserved
-from gpuyard.aws.hosts.startup import Booted
+from gpuyard.aws.hosts.startup import HostSettings
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Contract, FileSystems, Fleets
 from gpuyard.errors import Key, Problem, suggestion
 from gpuyard.fields import Count, Distinct, Email, Lower, Name, Positive, Section, Text, Word, shown
@@ -52,7 +52,7 @@ class Shift(Section):
     below it until the next entry, and busy hosts stay until they are idle."""
 
 
-class Fleet(Booted):
+class Fleet(HostSettings):
     instance_types: Annotated[Distinct[Lower], Field(min_length=1, max_length=MOST_TYPES)]
     """The EC2 instance types that the fleet may launch, such as `g5.xlarge`, in order of preference. They decide the
     machine image, and whether EFA networking is available."""

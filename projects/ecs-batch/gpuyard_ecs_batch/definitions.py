@@ -58,13 +58,13 @@ class TrainingJob(Component):
             # A fair-share queue refuses a job without one.
             scheduling_priority=1,
             propagate_tags=True,
-            # A definition names no queue. The tag tells the policy packs which pools to judge it against.
+            # A definition names no queue. The tag tells the policy packs which pools to evaluate it against.
             tags=stack.tags(job.team) | {"queue": job.queue},
             # The provider deletes a definition by deregistering every revision of its name, a newer one too.
             opts=stack.on_aws(depends_on=team.parts, delete_before_replace=True),
         )
         published = BatchJob(
-            **_described(stack, name, job, fit.need, team),
+            **_published_fields(stack, name, job, fit.need, team),
             mode=job.mode,
             workers=job.workers,
             timeout_seconds=job.timeout,
@@ -130,7 +130,7 @@ class ContainerTask(Component):
             tags=stack.tags(task.team),
             opts=stack.on_aws(depends_on=team.parts),
         )
-        described = _described(stack, name, task, need, team) | {
+        described = _published_fields(stack, name, task, need, team) | {
             "cluster": stack.names.of("tasks"),
             "launcher_words": 0,
         }
@@ -161,7 +161,9 @@ def _definition_name(stack: Stack[Settings], name: str, spec: AwsContainer) -> s
     return stack.names.definitions_of(spec.team) + shortened(name, 60)
 
 
-def _described(stack: Stack[Settings], name: str, spec: AwsContainer, need: Need, team: BatchTeam) -> dict[str, Any]:
+def _published_fields(
+    stack: Stack[Settings], name: str, spec: AwsContainer, need: Need, team: BatchTeam
+) -> dict[str, Any]:
     artifacts = stack.upstream(AwsArtifacts)
     return {
         "takes_code": spec.may_launch,

@@ -51,7 +51,7 @@ class BatchTeam(Component):
         reports = stack.aws.arn("logs", f"log-group:{stack.names.path('usage', team)}:log-stream:{STREAM}")
         data += [iam.allow(["logs:PutLogEvents"], [reports]), iam.allow(SHELL_CHANNELS, ["*"])]
         self.job = ServiceRole(stack, "job", team, "ecs-tasks", data, team=team, acts_for_team=True)
-        self.execution = ServiceRole(stack, "execution", team, "ecs-tasks", self._start_up(), team=team)
+        self.execution = ServiceRole(stack, "execution", team, "ecs-tasks", self._execution_access(), team=team)
         self.parts = [self.logs, *self.job.parts, *self.execution.parts]
         self.register_outputs({})
 
@@ -81,7 +81,7 @@ class BatchTeam(Component):
     def _arn(self, source: str) -> str:
         return self.stack.aws.arn("ssm", f"parameter{source}") if source.startswith("/") else source
 
-    def _start_up(self) -> list[iam.Statement]:
+    def _execution_access(self) -> list[iam.Statement]:
         stack, account, own = self.stack, self.stack.aws, self._own
         named = [source for each in own for source in (*each.secrets.values(), each.registry_credentials) if source]
         sources = sorted(set(map(self._arn, named)))

@@ -20,7 +20,9 @@ def user_data(context: Context, pool: Pool, lustres: Sequence[Use]) -> str:
     """Batch adds a part of its own, so it takes nothing but MIME multipart."""
     steps = "".join(_step(name, script) for name, script in _scripts(context, pool, lustres))
     whole = _read("prepare-host.sh") + steps
-    return MIMEMultipart(boundary=f"=={_unlike(whole)}==", _subparts=[MIMEText(whole, "x-shellscript")]).as_string()
+    return MIMEMultipart(
+        boundary=f"=={_delimiter_for(whole)}==", _subparts=[MIMEText(whole, "x-shellscript")]
+    ).as_string()
 
 
 def _scripts(context: Context, pool: Pool, lustres: Sequence[Use]) -> Iterator[tuple[str, str]]:
@@ -40,11 +42,11 @@ def _scripts(context: Context, pool: Pool, lustres: Sequence[Use]) -> Iterator[t
 
 
 def _step(name: str, script: str) -> str:
-    end = _unlike(script)
+    end = _delimiter_for(script)
     return f"step {name} <<'{end}'\n{script.removesuffix(chr(10))}\n{end}\n"
 
 
-def _unlike(text: str) -> str:
+def _delimiter_for(text: str) -> str:
     """A mark that `text` doesn't hold."""
     return f"GPUYARD_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 

@@ -30,7 +30,7 @@ class Shared(Component):
         spec = self.spec
         return Existing(self.stack, sdk_class, spec.existing, self.name, spec.renamed_from) if spec.existing else None
 
-    def _named(self, part: str = "", **options: Any) -> dict[str, Any]:
+    def _name_and_options(self, part: str = "", **options: Any) -> dict[str, Any]:
         """A child's name and options, which follow a renaming. Names in the cloud mustn't follow it."""
         ending, earlier = f"/{part}" if part else "", self.spec.renamed_from
         on_cloud = self.stack.on_aws if self.spec.cloud == "aws" else self.stack.on_gcp
@@ -40,7 +40,7 @@ class Shared(Component):
         }
 
     @property
-    def _looking_up(self) -> pulumi.InvokeOptions:
+    def _invoke_options(self) -> pulumi.InvokeOptions:
         return pulumi.InvokeOptions(provider=self.stack.aws_provider)
 
     @property

@@ -12,7 +12,7 @@ from gpuyard_file_systems.base import Shared
 
 # Whoever a container runs as, EFS takes it for this user, so a team's jobs and hosts can all change each other's files.
 OWNER = 1000
-ITS_OWN = ("lifecyclePolicies", "performanceMode", "provisionedThroughputInMibps", "throughputMode")
+KEPT_WHEN_ADOPTED = ("lifecyclePolicies", "performanceMode", "provisionedThroughputInMibps", "throughputMode")
 """What an adopted file system keeps as it is."""
 
 
@@ -27,7 +27,7 @@ class SharedEfs(Shared):
             aws.efs.BackupPolicy(
                 file_system_id=self.file_system.id,
                 backup_policy={"status": "ENABLED" if self.spec.backups else "DISABLED"},
-                **self._named(retain_on_delete=True if existing else None),
+                **self._name_and_options(retain_on_delete=True if existing else None),
             )
         if not existing or existing.has("aws.efs.MountTarget") or not existing["number_of_mount_targets"]:
             self._connect()
@@ -50,7 +50,7 @@ class SharedEfs(Shared):
                 {"transition_to_primary_storage_class": "AFTER_1_ACCESS"},
             ],
             tags=self._tags,
-            **self._named(holds_data=True),
+            **self._name_and_options(holds_data=True),
         )
 
     def _adopted(self, existing: Existing) -> aws.efs.FileSystem:
@@ -64,7 +64,9 @@ class SharedEfs(Shared):
             encrypted=True,
             kms_key_id=existing["kms_key_id"],
             tags=existing.tags(self._tags),
-            **self._named(holds_data=True, **existing.options(left_alone=ITS_OWN, changed=["tags"])),
+            **self._name_and_options(
+                holds_data=True, **existing.options(left_alone=KEPT_WHEN_ADOPTED, changed=["tags"])
+            ),
         )
 
     def _connect(self) -> None:
@@ -75,7 +77,7 @@ class SharedEfs(Shared):
             ["elasticfilesystem:Client*"], ["*"], {"Bool": {"aws:SecureTransport": "false"}}, to={"AWS": "*"}
         )
         policy = aws.efs.FileSystemPolicy(
-            file_system_id=self.file_system.id, policy=iam.document([in_the_clear]), **self._named()
+            file_system_id=self.file_system.id, policy=iam.document([in_the_clear]), **self._name_and_options()
         )
         ranges = [self._range_of(subnet) for subnet in network.private_subnets]
         self.group = aws.ec2.SecurityGroup(
@@ -92,7 +94,7 @@ class SharedEfs(Shared):
                 }
             ],
             tags=self._tags,
-            **self._named(),
+            **self._name_and_options(),
         )
         self.mount_targets = {
             subnet.zone: aws.efs.MountTarget(
@@ -100,7 +102,7 @@ class SharedEfs(Shared):
                 subnet_id=subnet.id,
                 security_groups=[self.group.id],
                 # A zone has room for one, and none may be there before the policy is.
-                **self._named(subnet.zone, depends_on=[policy], delete_before_replace=True),
+                **self._name_and_options(subnet.zone, depends_on=[policy], delete_before_replace=True),
             )
             for subnet in network.private_subnets
         }
@@ -108,7 +110,7 @@ class SharedEfs(Shared):
     def _range_of(self, subnet: Subnet) -> Id:
         if subnet.cidr:
             return subnet.cidr
-        return aws.ec2.get_subnet_output(id=subnet.id, opts=self._looking_up).cidr_block
+        return aws.ec2.get_subnet_output(id=subnet.id, opts=self._invoke_options).cidr_block
 
     def _access_point(self, team: str) -> aws.efs.AccessPoint:
         return aws.efs.AccessPoint(
@@ -120,5 +122,5 @@ class SharedEfs(Shared):
                 "creation_info": {"owner_uid": OWNER, "owner_gid": OWNER, "permissions": "0775"},
             },
             tags=self.stack.tags(team),
-            **self._named(team),
+            **self._name_and_options(team),
         )

@@ -28,7 +28,7 @@ class Kind(Word):
 
 
 # The keys that a kind has no use for, and why.
-NOT_TAKEN = {
+UNSUPPORTED_KEYS = {
     Kind.EFS: {
         "size": "EFS grows by itself, and bills what it holds.",
         "zone": "EFS is in every zone of the network.",
@@ -113,9 +113,9 @@ class SharedFileSystem(Section):
             return
         for index, team in enumerate(self.teams or ()):
             yield from context.environment.team_problems((*key, "teams", index), team)
-        for name in sorted(self.model_fields_set & NOT_TAKEN[self.kind].keys()):
+        for name in sorted(self.model_fields_set & UNSUPPORTED_KEYS[self.kind].keys()):
             alias = type(self).model_fields[name].alias or name
-            yield Problem((*key, alias), f"{NOT_TAKEN[self.kind][name]} Remove this.")
+            yield Problem((*key, alias), f"{UNSUPPORTED_KEYS[self.kind][name]} Remove this.")
         if self.write_back and not self.source:
             yield Problem((*key, "writeBack"), "There is no `source` to write back to. Name one, or remove this.")
         if self.kind is not Kind.EFS:

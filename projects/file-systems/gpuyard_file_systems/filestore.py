@@ -37,7 +37,7 @@ class SharedFilestore(Shared):
             networks=[{"network": network, "modes": ["MODE_IPV4"]}],
             deletion_protection_enabled=stack.environment.protect,
             labels=stack.labels(),
-            **self._named(holds_data=True, ignore_changes=["name"]),
+            **self._name_and_options(holds_data=True, ignore_changes=["name"]),
         )
         if spec.backups:
             self._backups()
@@ -51,7 +51,7 @@ class SharedFilestore(Shared):
             location=region,
             backup_minimum_enforced_retention_duration=f"{DAY}s",
             labels=self.stack.labels(),
-            **self._named(holds_data=True, ignore_changes=["backupVaultId"]),
+            **self._name_and_options(holds_data=True, ignore_changes=["backupVaultId"]),
         )
         plan = gcp.backupdisasterrecovery.BackupPlan(
             backup_plan_id=self._cloud_name,
@@ -69,7 +69,7 @@ class SharedFilestore(Shared):
                     },
                 }
             ],
-            **self._named(ignore_changes=["backupPlanId"]),
+            **self._name_and_options(ignore_changes=["backupPlanId"]),
         )
         gcp.backupdisasterrecovery.BackupPlanAssociation(
             backup_plan_association_id=self._cloud_name,
@@ -77,5 +77,5 @@ class SharedFilestore(Shared):
             resource_type=RESOURCE_TYPE,
             resource=self.instance.id,
             backup_plan=plan.name,
-            **self._named(ignore_changes=["backupPlanAssociationId"]),
+            **self._name_and_options(ignore_changes=["backupPlanAssociationId"]),
         )

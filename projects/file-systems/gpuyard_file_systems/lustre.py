@@ -12,7 +12,7 @@ from gpuyard.settings.names import group_prefix
 from gpuyard_file_systems.base import Shared
 
 DEPLOYMENT = "PERSISTENT_2"
-ITS_OWN = (
+KEPT_WHEN_ADOPTED = (
     *("backupId", "copyTagsToBackups", "dataCompressionType", "efaEnabled", "fileSystemTypeVersion"),
     *("metadataConfiguration", "rootSquashConfiguration", "securityGroupIds"),
 )
@@ -41,11 +41,13 @@ class SharedLustre(Shared):
             ingress=peers,
             egress=peers,
             tags=self._tags,
-            **self._named(),
+            **self._name_and_options(),
         )
         if servers:
             self._admit_clients(servers[0])
-        adopting = existing.options(left_alone=ITS_OWN, changed=["tags", "skipFinalBackup"]) if existing else {}
+        adopting = (
+            existing.options(left_alone=KEPT_WHEN_ADOPTED, changed=["tags", "skipFinalBackup"]) if existing else {}
+        )
         self.file_system = aws.fsx.LustreFileSystem(
             deployment_type=DEPLOYMENT,
             storage_capacity=spec.gib,
@@ -53,9 +55,9 @@ class SharedLustre(Shared):
             automatic_backup_retention_days=spec.backup_days,
             # Scheduled backups go with the file system, and this one stays.
             skip_final_backup=bool(spec.source),
-            **(self._as_it_is(existing) if existing else self._as_new(network)),
+            **(self._adopted_inputs(existing) if existing else self._new_inputs(network)),
             # A deletion waits for the last backup.
-            **self._named(holds_data=True, custom_timeouts=pulumi.CustomTimeouts(delete="24h"), **adopting),
+            **self._name_and_options(holds_data=True, custom_timeouts=pulumi.CustomTimeouts(delete="24h"), **adopting),
         )
         self.link = self._link(spec.source) if spec.source else None
         self.record = spec.record(
@@ -66,7 +68,7 @@ class SharedLustre(Shared):
             share=self.file_system.mount_name,
         )
 
-    def _as_new(self, network: AwsNetwork) -> dict[str, Any]:
+    def _new_inputs(self, network: AwsNetwork) -> dict[str, Any]:
         return {
             "file_system_type_version": "2.15",
             "data_compression_type": "LZ4",
@@ -77,11 +79,11 @@ class SharedLustre(Shared):
             "tags": self._tags,
         }
 
-    def _as_it_is(self, existing: Existing) -> dict[str, Any]:
+    def _adopted_inputs(self, existing: Existing) -> dict[str, Any]:
         return {key: existing[key] for key in ("subnet_ids", "kms_key_id")} | {"tags": existing.tags(self._tags)}
 
     def _require(self, existing: Existing, network: AwsNetwork) -> None:
-        spec, subnet = self.spec, aws.ec2.get_subnet(id=existing["subnet_ids"], opts=self._looking_up)
+        spec, subnet = self.spec, aws.ec2.get_subnet(id=existing["subnet_ids"], opts=self._invoke_options)
         if existing.record and subnet.availability_zone != spec.zone:
             raise pulumi.RunError(f'{existing.id} is in {subnet.availability_zone}. Give "{self.name}" that `zone`.')
         days = existing["automatic_backup_retention_days"] or 0
@@ -101,7 +103,7 @@ class SharedLustre(Shared):
         """Its servers' security groups, which FSx tells only through their interfaces. None if they are in ours."""
         if existing.record and existing.record["inputs"].get("securityGroupIds"):
             return []
-        interface = aws.ec2.get_network_interface(id=existing["network_interface_ids"][0], opts=self._looking_up)
+        interface = aws.ec2.get_network_interface(id=existing["network_interface_ids"][0], opts=self._invoke_options)
         return sorted(interface.security_groups)
 
     def _admit_clients(self, servers: str) -> None:
@@ -116,7 +118,7 @@ class SharedLustre(Shared):
                     to_port=last,
                     description="Lustre clients",
                     tags=self._tags,
-                    **self._named(str(first)),
+                    **self._name_and_options(str(first)),
                 )
 
     def _link(self, source: str) -> aws.fsx.DataRepositoryAssociation:
@@ -131,5 +133,7 @@ class SharedLustre(Shared):
             },
             tags=self._tags,
             # FSx takes one link for a path. Listing a large bucket outlasts the provider's ten minutes.
-            **self._named(delete_before_replace=True, custom_timeouts=pulumi.CustomTimeouts("2h", "2h", "2h")),
+            **self._name_and_options(
+                delete_before_replace=True, custom_timeouts=pulumi.CustomTimeouts("2h", "2h", "2h")
+            ),
         )

@@ -34,13 +34,13 @@ class Queueing(Component):
         pools = cluster.node_pools if cluster else {}
         self.most_gpus, self._quotas = most_gpus(teams, pools), own_quotas(teams, pools)
         self.release = self._release(pools) if stack.settings.install_kueue else None
-        self._all_at_once = [self._cloud_name(name) for name, pool in sorted(pools.items()) if pool.queued]
+        self._queued_flavours = [self._cloud_name(name) for name, pool in sorted(pools.items()) if pool.queued]
         self._ready = [
             self._object(self.stack, "ResourceFlavor", name, {"nodeLabels": pools[name].labels} if pools else {})
             for name in pools or [WHOLE_CLUSTER]
         ]
-        if self._all_at_once:
-            self._ready.append(self._provisioning())
+        if self._queued_flavours:
+            self._ready.append(self._admission_check())
         self.register_outputs({})
 
     def declare_queue(self, stack: Stack[Settings], team: str, namespace: pulumi.Resource) -> pulumi.Resource:
@@ -53,8 +53,8 @@ class Queueing(Component):
             "preemption": {"reclaimWithinCohort": "Any"},
             "fairSharing": {"weight": cpu_quantity(stack.environment.all_teams[team].share)},
         }
-        if self._all_at_once:
-            check = {"name": self._cloud_name("all-at-once"), "onFlavors": self._all_at_once}
+        if self._queued_flavours:
+            check = {"name": self._cloud_name("all-at-once"), "onFlavors": self._queued_flavours}
             spec["admissionChecksStrategy"] = {"admissionChecks": [check]}
         queue = self._object(stack, "ClusterQueue", team, spec, after=self._ready)
         place = {"name": TEAM_QUEUE, "namespace": namespace_of(team)}
@@ -87,11 +87,11 @@ class Queueing(Component):
             opts=on_cluster(self.stack),
         )
 
-    def _provisioning(self) -> pulumi.Resource:
+    def _admission_check(self) -> pulumi.Resource:
         """Asks GKE for all of a run's nodes at once, and admits the run only when they are there."""
         name = "all-at-once"
-        asking = {"provisioningClassName": "queued-provisioning.gke.io", "managedResources": [gke.GPU_RESOURCE]}
-        config = self._object(self.stack, "ProvisioningRequestConfig", name, asking)
+        request = {"provisioningClassName": "queued-provisioning.gke.io", "managedResources": [gke.GPU_RESOURCE]}
+        config = self._object(self.stack, "ProvisioningRequestConfig", name, request)
         parameters = {"apiGroup": GROUP, "kind": "ProvisioningRequestConfig", "name": self._cloud_name(name)}
         spec = {"controllerName": f"{GROUP}/provisioning-request", "parameters": parameters}
         return self._object(self.stack, "AdmissionCheck", name, spec, after=[config])

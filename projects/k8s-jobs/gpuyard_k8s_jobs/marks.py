@@ -13,7 +13,7 @@ from gpuyard_k8s_jobs.settings import Settings
 
 # The API server takes both from the token, which is bound to the worker's pod.
 OWN_POD, OWN_NODE = (f"request.userInfo.extra['authentication.kubernetes.io/{of}-name'][0]" for of in ("pod", "node"))
-DEMANDS = {
+REQUIREMENTS = {
     "be the only one of its worker": f"object.metadata.name == {OWN_POD} + '-bad-gpus'",
     "be on its worker's node": f"object.spec.nodeName == {OWN_NODE}",
     "end within a day": f"object.spec.activeDeadlineSeconds <= {MARK_SECONDS} && !has(object.metadata.finalizers)"
@@ -46,8 +46,8 @@ def declare_limits_on_marks(stack: Stack[Settings]) -> pulumi.Resource:
             "match_constraints": {"resource_rules": [pods]},
             "match_conditions": [{"name": "made-by-a-job", "expression": is_a_job}],
             "validations": [
-                {"expression": test, "message": f"A pod that a job makes marks a bad node, and must {demand}."}
-                for demand, test in DEMANDS.items()
+                {"expression": test, "message": f"A pod that a job makes marks a bad node, and must {requirement}."}
+                for requirement, test in REQUIREMENTS.items()
             ],
         },
         opts=on_cluster(stack),

@@ -8,7 +8,7 @@ from gpuyard.settings.environment import Team
 
 WHOLE_CLUSTER = "default"
 """The one flavour of a cluster whose pools aren't known."""
-PLENTY = 10**9
+UNLIMITED = 10**9
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Quota:
 def own_quotas(teams: Mapping[str, Team], pools: Mapping[str, NodePool]) -> dict[str, dict[str, Quota]]:
     """By team and pool. Together they are exactly what the pools hold when full, so whatever is admitted has room."""
     if not pools:
-        return {name: {WHOLE_CLUSTER: Quota(team.gpu_quota or 0, PLENTY, PLENTY)} for name, team in teams.items()}
+        return {name: {WHOLE_CLUSTER: Quota(team.gpu_quota or 0, UNLIMITED, UNLIMITED)} for name, team in teams.items()}
     shares = {name: team.share for name, team in teams.items()}
     owed = _apportioned(total := most_gpus(teams, pools), _guarantees(teams, total))
     quotas: dict[str, dict[str, Quota]] = {name: {} for name in teams}
@@ -52,9 +52,9 @@ def _guarantees(teams: Mapping[str, Team], total: int) -> dict[str, float]:
     for name, team in sorted(limited.items(), key=lambda entry: (entry[1].gpu_quota or 0) / entry[1].share):
         given[name] = min(team.gpu_quota or 0, left * team.share / shares)
         left, shares = left - given[name], shares - team.share
-    heirs = teams.keys() - limited.keys() or {name for name in limited if limited[name].gpu_quota} or teams.keys()
-    for name in heirs:
-        given[name] += max(left, 0) * teams[name].share / sum(teams[heir].share for heir in heirs)
+    recipients = teams.keys() - limited.keys() or {name for name in limited if limited[name].gpu_quota} or teams.keys()
+    for name in recipients:
+        given[name] += max(left, 0) * teams[name].share / sum(teams[other].share for other in recipients)
     return given
 
 

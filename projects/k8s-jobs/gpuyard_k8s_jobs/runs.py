@@ -16,7 +16,10 @@ from gpuyard_k8s_jobs.teams import TeamSpace
 from gpuyard_k8s_jobs.template import files_map, labels_of, published, secret_name
 
 # Kueue refuses a change of either to a Job that has started, as turning it on or off would make.
-QUEUEING = (f'metadata.labels["{workloads.QUEUE_LABEL}"]', 'metadata.annotations["kueue.x-k8s.io/job-min-parallelism"]')
+KUEUE_FIELDS = (
+    f'metadata.labels["{workloads.QUEUE_LABEL}"]',
+    'metadata.annotations["kueue.x-k8s.io/job-min-parallelism"]',
+)
 
 
 class ClusterJob(Component):
@@ -62,7 +65,7 @@ def _declare(stack: Stack[Settings], plan: JobPlan, team: TeamSpace) -> k8s.batc
         spec=run["spec"],
         # The name changes with what the user wrote. Any other difference is Kueue's, a cancellation's or an
         # upgrade's, and undoing or applying it would start the job again.
-        opts=on_cluster(stack, depends_on=needs, ignore_changes=["spec", *QUEUEING]),
+        opts=on_cluster(stack, depends_on=needs, ignore_changes=["spec", *KUEUE_FIELDS]),
     )
 
 

@@ -7,7 +7,7 @@ import pulumi_kubernetes as k8s
 
 from gpuyard.components import Component
 from gpuyard.jobs import packaged_launcher, workloads
-from gpuyard.jobs import published as runs
+from gpuyard.jobs.published import CONFIG_MAP
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.kubernetes import count_quantity
 from gpuyard.settings.environment import Team
@@ -27,7 +27,7 @@ Subjects = list[k8s.rbac.v1.SubjectArgsDict]
 RBAC = "rbac.authorization.k8s.io"
 READ = ["get", "list", "watch"]
 # What `yard job` needs. Members can't change the quota, the policies or the published jobs.
-MEMBERS_MAY: Rules = [
+MEMBER_RULES: Rules = [
     {"api_groups": ["batch"], "resources": ["jobs"], "verbs": [*READ, "create", "patch", "delete"]},
     {"api_groups": [""], "resources": ["configmaps", "services"], "verbs": [*READ, "create"]},
     {"api_groups": [""], "resources": ["pods", "pods/log", "events", "resourcequotas"], "verbs": READ},
@@ -36,14 +36,14 @@ MEMBERS_MAY: Rules = [
     # To take the mark off a node.
     {"api_groups": [""], "resources": ["pods"], "verbs": ["delete"]},
 ]
-OTHERS_MAY: Rules = [{"api_groups": [""], "resources": ["resourcequotas"], "verbs": ["list"]}]
-LAUNCHERS_MAY: Rules = [
+OTHER_TEAM_RULES: Rules = [{"api_groups": [""], "resources": ["resourcequotas"], "verbs": ["list"]}]
+LAUNCHER_RULES: Rules = [
     {"api_groups": [""], "resources": ["pods"], "verbs": ["get"]},
     {"api_groups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "create", "patch"]},
 ]
-MARKING: Rules = [{"api_groups": [""], "resources": ["pods"], "verbs": ["create"]}]
+MARK_RULES: Rules = [{"api_groups": [""], "resources": ["pods"], "verbs": ["create"]}]
 # Cancelling a run that waits deactivates its Workload.
-IN_THE_QUEUE: Rules = [
+KUEUE_RULES: Rules = [
     {"api_groups": [GROUP], "resources": ["workloads"], "verbs": [*READ, "patch"]},
     {"api_groups": [GROUP], "resources": ["localqueues"], "verbs": READ},
     {"api_groups": [f"visibility.{GROUP}"], "resources": ["localqueues/pendingworkloads"], "verbs": ["get"]},
@@ -112,7 +112,7 @@ class TeamSpace(Component):
             )
         k8s.core.v1.ConfigMap(
             f"{name}/jobs",
-            metadata=called(runs.CONFIG_MAP),
+            metadata=called(CONFIG_MAP),
             data={plan.name: published(plan).to_json() for plan in plans if plan.spec.team == name} or None,
             opts=options,
         )
@@ -131,15 +131,15 @@ class TeamSpace(Component):
             )
 
         if members := _members_of([team]):
-            grant(name, "members", MEMBERS_MAY + IN_THE_QUEUE * any(plan.queue for plan in plans), members)
+            grant(name, "members", MEMBER_RULES + KUEUE_RULES * any(plan.queue for plan in plans), members)
         if others := _members_of(each for other, each in stack.environment.all_teams.items() if other != name):
             self.ready += declare_totals(stack, name, options)
-            grant(f"{name}/totals", "totals", OTHERS_MAY, others)
+            grant(f"{name}/totals", "totals", OTHER_TEAM_RULES, others)
         if any(plan.spec.team == name for plan in plans):
             pods: Subjects = [
                 {"kind": "ServiceAccount", "name": workloads.account_name(stack.names), "namespace": namespace}
             ]
-            rules, after = (LAUNCHERS_MAY + MARKING, [limits_on_marks]) if limits_on_marks else (LAUNCHERS_MAY, [])
+            rules, after = (LAUNCHER_RULES + MARK_RULES, [limits_on_marks]) if limits_on_marks else (LAUNCHER_RULES, [])
             self.ready.append(grant(f"{name}/launcher", "launcher", rules, pods, after))
         self.register_outputs({})
 

@@ -17,7 +17,7 @@ DEFAULT_GRACE_SECONDS = 30
 # The modes let an image that doesn't run as root write too.
 BUCKET_OPTIONS = "implicit-dirs,file-mode=666,dir-mode=777"
 # Without it a folder can't be renamed, which is how Orbax and others finish a checkpoint.
-RENAMING = "rename-dir-limit=200000"
+RENAME_OPTION = "rename-dir-limit=200000"
 CUDA_LIBRARIES = "/usr/local/cuda/lib64"
 
 
@@ -138,7 +138,7 @@ def _volumes(plan: JobPlan) -> list[tuple[Manifest, Manifest]]:
     memory = {"medium": "Memory"} | ({"sizeLimit": memory_quantity(spec.shared_memory)} if spec.shared_memory else {})
     volumes: list[tuple[Manifest, Manifest]] = [
         ({"name": workloads.SHARED_MEMORY_VOLUME, "emptyDir": memory}, {"mountPath": SHARED_MEMORY}),
-        _stored(plan, "checkpoints", CHECKPOINTS, plan.checkpoints, writable=True),
+        _storage_volume(plan, "checkpoints", CHECKPOINTS, plan.checkpoints, writable=True),
     ]
     if plan.files:
         items = [{"key": key_of(path), "path": path} for path in plan.files]
@@ -147,7 +147,7 @@ def _volumes(plan: JobPlan) -> list[tuple[Manifest, Manifest]]:
     for index, (path, mount) in enumerate(sorted(spec.mounts.items())):
         if plan.cluster and not mount.sources:
             mount = mount.model_copy(update={"bucket": plan.cluster.datasets_bucket})
-        volumes.append(_stored(plan, f"mount-{index}", path, mount, writable=mount.writable))
+        volumes.append(_storage_volume(plan, f"mount-{index}", path, mount, writable=mount.writable))
     # A pod that lists one claim as two volumes never starts.
     first: dict[str, Manifest] = {}
     for volume, _ in volumes:
@@ -156,7 +156,9 @@ def _volumes(plan: JobPlan) -> list[tuple[Manifest, Manifest]]:
     return volumes
 
 
-def _stored(plan: JobPlan, name: str, path: str, storage: Storage, *, writable: bool) -> tuple[Manifest, Manifest]:
+def _storage_volume(
+    plan: JobPlan, name: str, path: str, storage: Storage, *, writable: bool
+) -> tuple[Manifest, Manifest]:
     mount: Manifest = {"mountPath": path} | ({} if writable else {"readOnly": True})
     known = plan.context.find(FileSystems)
     claim = claim_name(known.file_systems[storage.file_system]) if known and storage.file_system else storage.claim
@@ -164,7 +166,7 @@ def _stored(plan: JobPlan, name: str, path: str, storage: Storage, *, writable: 
         part = {"subPath": storage.folder} if storage.folder else {}
         return {"name": name, "persistentVolumeClaim": {"claimName": claim}}, mount | part
     if storage.bucket:
-        options = [BUCKET_OPTIONS, *[RENAMING] * writable, *[f"only-dir={storage.folder}"] * bool(storage.folder)]
+        options = [BUCKET_OPTIONS, *[RENAME_OPTION] * writable, *[f"only-dir={storage.folder}"] * bool(storage.folder)]
         attributes = {"bucketName": storage.bucket, "mountOptions": ",".join(options)}
         if writable:
             # On the large GPU types the default is for ever, and a restart would load a stale checkpoint.

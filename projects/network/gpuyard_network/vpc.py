@@ -61,7 +61,7 @@ class VpcNetwork(Component):
         self.subnets = {zone: self._subnet("private", zone, self._spec.private_cidr(zone)) for zone in self._spec.zones}
         tables = {zone: self._route_table(f"private-{zone}", {zone: subnet}) for zone, subnet in self.subnets.items()}
         if self._spec.nat_zones:
-            self._way_out(tables)
+            self._nat_gateways(tables)
         self._s3_endpoint(tables)
         if self._spec.endpoint_services:
             self._interface_endpoints()
@@ -93,7 +93,7 @@ class VpcNetwork(Component):
             )
         return table
 
-    def _way_out(self, tables: dict[str, aws.ec2.RouteTable]) -> None:
+    def _nat_gateways(self, tables: dict[str, aws.ec2.RouteTable]) -> None:
         stack = self.stack
         internet = aws.ec2.InternetGateway(
             "internet", vpc_id=self.vpc_id, tags=self._tags("internet"), opts=stack.on_aws()

@@ -1,4 +1,4 @@
-"""IAM documents. Each is built from names known in advance, so the policy packs can judge it in a first preview."""
+"""Builds IAM documents from names known in advance, so that the policy packs can evaluate them in a first preview."""
 
 import json
 import re

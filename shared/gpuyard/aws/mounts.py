@@ -15,7 +15,7 @@ HOST_FOLDER = "/mnt/gpuyard"
 """The script mounts each file system whole in here, under its first name."""
 
 
-def text_of(value: Id | None, planned: str) -> str:
+def _known_or(value: Id | None, planned: str) -> str:
     """An id that only a deploy will tell would hide the whole document that holds it from the policy packs.
 
     An upstream id is unknown only in a preview of planned outputs, so `planned` can't be deployed.
@@ -24,11 +24,11 @@ def text_of(value: Id | None, planned: str) -> str:
 
 
 def efs_id(file_system: FileSystem) -> str:
-    return text_of(file_system.id, "fs-00000000000000000")
+    return _known_or(file_system.id, "fs-00000000000000000")
 
 
 def access_point(file_system: FileSystem, team: str) -> str:
-    return text_of(file_system.access_points[team], "fsap-00000000000000000")
+    return _known_or(file_system.access_points[team], "fsap-00000000000000000")
 
 
 def access(context: Context, team: str, uses: Sequence[Use]) -> list[iam.Statement]:
@@ -62,8 +62,8 @@ def orders(context: Context, team: str, uses: Sequence[Use], *, at_their_paths: 
         if found.kind == "efs":
             source = f"efs {efs_id(found)}:/ tls,iam,accesspoint={access_point(found, team)}"
         else:
-            address = text_of(found.address, f"fs-00000000000000000.fsx.{context.aws.region}.amazonaws.com")
-            source = f"lustre {address}@tcp:/{text_of(found.share, 'planned')} relatime,flock"
+            address = _known_or(found.address, f"fs-00000000000000000.fsx.{context.aws.region}.amazonaws.com")
+            source = f"lustre {address}@tcp:/{_known_or(found.share, 'planned')} relatime,flock"
         mode, path = "rw" if use.mount.writable else "ro", use.path if at_their_paths else "-"
         lines.add(f"share {found.first_name} {source} {mode} {path} /{use.mount.folder}\n")
     return "".join(sorted(lines))

@@ -20,7 +20,7 @@ def _lowers(*paths: str) -> Test:
     return lambda step: any(old is not None and new is not None and new < old for old, new in pairs(step))
 
 
-def _leaves(path: str) -> Test:
+def _leaves_a_zone(path: str) -> Test:
     def test(step: Step) -> bool:
         places = each_at(step.after, path)
         return step.op == "update" and bool(places) and any(old not in places for old in each_at(step.before, path))
@@ -28,7 +28,7 @@ def _leaves(path: str) -> Test:
     return test
 
 
-def _goes(step: Step) -> bool:
+def _is_removed(step: Step) -> bool:
     return step.removes
 
 
@@ -50,7 +50,7 @@ def _snapshots_less_often(step: Step) -> bool:
 CAUTIONS: dict[str, list[tuple[Test, str]]] = {
     "aws.autoscaling.Group": [
         (
-            _leaves("vpcZoneIdentifiers"),
+            _leaves_a_zone("vpcZoneIdentifiers"),
             "The fleet moves. Its hosts in the zones that it leaves go as they are replaced.",
         ),
         (_lowers("maxSize", "minSize"), "The fleet shrinks. Hosts beyond its new size are ended once they are idle."),
@@ -67,14 +67,16 @@ CAUTIONS: dict[str, list[tuple[Test, str]]] = {
     "aws.ebs.Volume": [(_changes("size|iops|throughput|type"), "EBS allows four changes to a volume in 24 hours.")],
     "aws.ec2.FlowLog": [(_is_deleted, "The network's traffic is no longer logged.")],
     "aws.ec2.Instance": [(_changes("instanceType|capacityReservation"), "The host restarts.")],
-    "aws.ec2.Subnet": [(_goes, "AWS refuses to delete a subnet while any host or task is in it.")],
-    "aws.ec2.VolumeAttachment": [(_goes, "The host is stopped, so that the volume is unmounted cleanly.")],
-    "aws.efs.AccessPoint": [(_goes, "Running jobs that mount the file system through it lose it. The files stay.")],
-    "aws.efs.MountTarget": [(_goes, "Hosts and jobs in its zone lose the file system. The files stay.")],
-    "gcp.compute.RouterNat": [(_goes, "Nodes lose their way out to the internet.")],
+    "aws.ec2.Subnet": [(_is_removed, "AWS refuses to delete a subnet while any host or task is in it.")],
+    "aws.ec2.VolumeAttachment": [(_is_removed, "The host is stopped, so that the volume is unmounted cleanly.")],
+    "aws.efs.AccessPoint": [
+        (_is_removed, "Running jobs that mount the file system through it lose it. The files stay.")
+    ],
+    "aws.efs.MountTarget": [(_is_removed, "Hosts and jobs in its zone lose the file system. The files stay.")],
+    "gcp.compute.RouterNat": [(_is_removed, "Nodes lose their way out to the internet.")],
     "gcp.container.NodePool": [
         (
-            _leaves("nodeLocations"),
+            _leaves_a_zone("nodeLocations"),
             "The pool moves. GKE deletes the nodes in the zones that it leaves, and their pods.",
         ),
         (

@@ -8,7 +8,7 @@ from typing import Any
 from gpuyard.changes import retention
 from gpuyard.changes.cautions import caution_of
 from gpuyard.changes.inputs import at, plain
-from gpuyard.changes.kinds import DATA, HOLDS, JOB, KEEPERS, KNOWN, RENAMEABLE, STORES
+from gpuyard.changes.kinds import DATA, HOLDS, JOB, KNOWN, RENAMEABLE, RETENTION_RULES, STORES
 from gpuyard.changes.state import State
 from gpuyard.changes.steps import Step, name_in
 from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
@@ -25,18 +25,22 @@ def mark(steps: list[Step], old_outputs: Outputs, outputs: Outputs) -> None:
     for step in steps:
         step.holds_data = step.kind in DATA or step.urn in flagged or step.deployed_urn in flagged
         # What keeps a store comes and goes with it, and the store's own step says what is lost.
-        follows = step.kind in KEEPERS and step.op != "update" and any(_keeps(step, store) for store in stores)
+        follows = (
+            step.kind in RETENTION_RULES
+            and step.op != "update"
+            and any(_sets_retention_of(step, store) for store in stores)
+        )
         step.danger = None if follows else danger_of(_as_if_not_retagged(step, steps))
         if predates_flags and step.removes and not step.danger and _is_unfamiliar(step):
             step.danger = "it may hold data, which the last deploy didn't record"
         step.loses_data = bool(step.danger) and (step.holds_data or not step.removes or step.kind not in HOLDS)
         step.caution = caution_of(step)
-    for step in _leaving_their_files(steps):
+    for step in _retained_volumes_and_claims(steps):
         step.danger, step.loses_data = None, False
         step.caution = "Pods can no longer mount it under this name. The files stay."
     for step in (step for step in stores if step.op == "delete" and step.kind in RENAMEABLE):
         arrivals = [each for each in stores if each.op in ("create", "import") and each.kind == step.kind]
-        step.advice = _renaming(step, arrivals)
+        step.advice = _rename_advice(step, arrivals)
 
 
 def danger_of(step: Step) -> str | None:
@@ -48,7 +52,7 @@ def danger_of(step: Step) -> str | None:
 def spare_new_stores(steps: list[Step], state: State) -> None:
     """Unmarks the first expiry of a store made today: a first deploy stopped halfway, and nothing is that old yet."""
     for step in (step for step in steps if step.danger and step.op == "create"):
-        if any(_keeps(step, store) for store in _made_today(state)):
+        if any(_sets_retention_of(step, store) for store in _stores_made_today(state)):
             step.danger, step.loses_data = None, False
 
 
@@ -62,10 +66,10 @@ def contradictions(steps: list[Step]) -> Iterator[str]:
     """Says where one step would delete what another adopts, which nobody can mean and so nobody can allow."""
     adopters = {(step.kind, step.imported_id): step for step in steps if step.imported_id}
     for step in (step for step in steps if step.removes and not step.retained):
-        if heir := adopters.get((step.kind, step.old_id or "")):
+        if adopter := adopters.get((step.kind, step.old_id or "")):
             yield (
-                f"{heir.name} would adopt {step.old_id}, which would then be deleted as {step.name}. To keep it under "
-                f"the new name, give {heir.name} `renamedFrom: {step.name}` in place of `existing`."
+                f"{adopter.name} would adopt {step.old_id}, which would then be deleted as {step.name}. To keep it under "
+                f"the new name, give {adopter.name} `renamedFrom: {step.name}` in place of `existing`."
             )
 
 
@@ -83,12 +87,12 @@ def _is_unfamiliar(step: Step) -> bool:
     return step.kind not in KNOWN and not step.type.startswith("pulumi:")
 
 
-def _keeps(keeper: Step, store: Step) -> bool:
-    if (keeper.op == "create") != (store.op == "create"):
+def _sets_retention_of(rule: Step, store: Step) -> bool:
+    if (rule.op == "create") != (store.op == "create"):
         return False
     named = {value for key in ("bucket", "name") if isinstance(value := store.inputs.get(key), str)}
-    kept = [keeper.inputs.get(key) for key in ("bucket", "repository")]
-    return keeper.name == store.name or any(each in named for each in kept if isinstance(each, str))
+    kept = [rule.inputs.get(key) for key in ("bucket", "repository")]
+    return rule.name == store.name or any(each in named for each in kept if isinstance(each, str))
 
 
 def _as_if_not_retagged(step: Step, others: list[Step]) -> Step:
@@ -106,7 +110,7 @@ def _as_if_not_retagged(step: Step, others: list[Step]) -> Step:
     return step
 
 
-def _leaving_their_files(steps: list[Step]) -> list[Step]:
+def _retained_volumes_and_claims(steps: list[Step]) -> list[Step]:
     """A Kubernetes volume that is retained only points at storage, and so does its claim."""
     removals = [step for step in steps if step.removes]
     volumes = [step for step in removals if at(step.before, "spec.persistentVolumeReclaimPolicy") == "Retain"]
@@ -114,14 +118,14 @@ def _leaving_their_files(steps: list[Step]) -> list[Step]:
     return volumes + [step for step in removals if at(step.before, "spec.volumeName") in names]
 
 
-def _made_today(state: State) -> Iterator[Step]:
+def _stores_made_today(state: State) -> Iterator[Step]:
     for each in state.resources:
         is_young = "created" in each and datetime.now(UTC) - datetime.fromisoformat(each["created"]) < timedelta(days=1)
         if is_young and kind_of(each["type"]) in STORES and not each.get("importID"):
             yield Step("create", each["type"], each["urn"], each.get("inputs") or {})
 
 
-def _renaming(old: Step, created: list[Step]) -> str | None:
+def _rename_advice(old: Step, created: list[Step]) -> str | None:
     def likeness(new: Step) -> int:
         return sum(old.inputs.get(key) == value for key, value in new.inputs.items())
 

@@ -63,7 +63,7 @@ DATA = STORES.union(
 )
 """Those that take data with them, as a cluster does its volume claims. The programs protect them."""
 
-KEEPERS = frozenset(
+RETENTION_RULES = frozenset(
     _kinds(
         aws_backup="Plan Selection",
         aws_dlm="LifecyclePolicy",
@@ -117,4 +117,4 @@ HARMLESS = QUEUES.union(
 )
 """The settings can make each again as it was. cautions.py notes the changes to them that disturb work."""
 
-KNOWN = HOLDS.keys() | KEEPERS | HARMLESS
+KNOWN = HOLDS.keys() | RETENTION_RULES | HARMLESS

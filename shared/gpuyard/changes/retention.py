@@ -23,7 +23,7 @@ def losses(step: Step) -> Iterator[str]:
         yield from check(step.before, step.after)
 
 
-def _unjudged(path: str) -> str:
+def _may_keep_less(path: str) -> str:
     return f"its {path} isn't known before the deploy, so it may keep less"
 
 
@@ -33,7 +33,7 @@ def _lower(path: str, loss: str, *, unset: float = 0, show: Callable[[float], st
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         old, new = (number_at(inputs, path) or unset for inputs in (before, after))
         if is_hidden(at(after, path)):
-            yield from [_unjudged(path)] * (at(before, path) != at(after, path))
+            yield from [_may_keep_less(path)] * (at(before, path) != at(after, path))
         elif before and after and new < old:
             yield loss.format(old=show(old), new=show(new))
 
@@ -62,7 +62,7 @@ def _drops(path: str, loss: str) -> Check:
 def _expires_sooner(path: str, read: Callable[[Inputs], Iterator[expiries.Expiry]]) -> Check:
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         if holds_hidden(after.get(path)):
-            yield from [_unjudged(path)] * (before.get(path) != after[path])
+            yield from [_may_keep_less(path)] * (before.get(path) != after[path])
             return
         old = [] if holds_hidden(before.get(path)) else list(read(before))
         yield from (str(rule) for rule in read(after) if not any(each.covers(rule) for each in old))
@@ -102,7 +102,7 @@ def _backup_plan(path: str, days_path: str) -> Check:
         if len(new) < len(old):
             yield "scheduled backups would stop"
         elif before and holds_hidden([at(rule, days_path) for rule in new]):
-            yield _unjudged(path)
+            yield _may_keep_less(path)
         elif will < was:
             yield f"backups would be kept for only {days_of(will)}"
 

@@ -9,7 +9,7 @@ from gpuyard.hardware.settings import AttachableGpuEntry, Ec2Entry, GceEntry, Ha
 from gpuyard.hardware.tables import price_in, table
 from gpuyard.settings.units import GIB, MIB
 
-_NOWHERE: dict[str, Any] = {"zones_by_region": {}, "on_demand_prices": {}, "spot_prices": {}}
+_NO_OFFERS: dict[str, Any] = {"zones_by_region": {}, "on_demand_prices": {}, "spot_prices": {}}
 
 
 class Catalogue:
@@ -22,7 +22,7 @@ class Catalogue:
         known = bundled.ec2_type(name)
         if (entry := self._settings.ec2.get(name)) is None:
             return known
-        base = known or Ec2Type(name=name, vcpus=0, memory_mib=0, **_NOWHERE)
+        base = known or Ec2Type(name=name, vcpus=0, memory_mib=0, **_NO_OFFERS)
         return replace(base, **_shape(entry), **_offer(base, entry), **_ec2_parts(base, entry))
 
     def ec2_family(self, family: str) -> list[Ec2Type]:
@@ -35,13 +35,13 @@ class Catalogue:
 
     def ec2_names_like(self, name: str) -> list[str]:
         """What may be suggested for a type that is unknown."""
-        return _relatives(name, self.ec2_names(), ".")
+        return _similar_names(name, self.ec2_names(), ".")
 
     def gce(self, name: str) -> GceType | None:
         known = bundled.gce_type(name)
         if (entry := self._settings.gce.get(name)) is None:
             return known
-        base = known or GceType(name=name, vcpus=0, memory_mib=0, **_NOWHERE)
+        base = known or GceType(name=name, vcpus=0, memory_mib=0, **_NO_OFFERS)
         parts = _given(accelerator=entry.accelerator, local_ssds=entry.local_ssds)
         return replace(base, **_shape(entry), **_offer(base, entry), **parts)
 
@@ -50,13 +50,13 @@ class Catalogue:
 
     def gce_names_like(self, name: str) -> list[str]:
         """What may be suggested for a type that is unknown."""
-        return _relatives(name, self.gce_names(), "-")
+        return _similar_names(name, self.gce_names(), "-")
 
     def attachable_gpu(self, name: str) -> AttachableGpu | None:
         known = bundled.attachable_gpu(name)
         if (entry := self._settings.attachable_gpus.get(name)) is None:
             return known
-        base = known or AttachableGpu(name=name, counts=(), **_NOWHERE)
+        base = known or AttachableGpu(name=name, counts=(), **_NO_OFFERS)
         return replace(base, counts=tuple(entry.counts or base.counts), **_offer(base, entry))
 
     def attachable_gpu_names(self) -> list[str]:
@@ -70,7 +70,7 @@ class Catalogue:
         return next((price_in(row["usd"]) for row in rows if row["region"] in (region, ANY_REGION)), None)
 
 
-def _relatives(name: str, names: list[str], separator: str) -> list[str]:
+def _similar_names(name: str, names: list[str], separator: str) -> list[str]:
     """Those of its family, else of its first letter: a name that merely looks alike can cost ten times as much."""
     family = name.lower().partition(separator)[0] + separator
     return [each for each in names if each.startswith(family)] or [each for each in names if each[0] == family[0]]

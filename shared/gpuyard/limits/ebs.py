@@ -51,7 +51,7 @@ def faults(
 ) -> Iterator[Fault]:
     """Why EBS would refuse this volume, and which value to change.
 
-    None means "not set"; a volume made from a snapshot needs no size. A type outside TYPES isn't judged.
+    None means "not set"; a volume made from a snapshot needs no size. A type outside TYPES isn't validated.
     """
     limits = TYPES.get(volume_type)
     if limits is None:

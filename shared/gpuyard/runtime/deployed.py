@@ -13,21 +13,21 @@ import pulumi
 from gpuyard.changes.state import State
 from gpuyard.runtime.references import full_name
 
-STARTER = "pulumi-language-python-exec"
+LANGUAGE_HOST_SCRIPT = "pulumi-language-python-exec"
 
 
 def starting_command() -> list[str]:
     """The script with which Pulumi's CLI started this program, and its arguments. On mocks there is none."""
-    return list(dropwhile(lambda word: not word.endswith(STARTER), sys.orig_argv))
+    return list(dropwhile(lambda word: not word.endswith(LANGUAGE_HOST_SCRIPT), sys.orig_argv))
 
 
 def deployed_state() -> State:
     """Unlike a stack's outputs, its state is up to date after a failed deploy, and whichever release wrote it."""
-    return _exported() if starting_command() else State()
+    return _exported_state() if starting_command() else State()
 
 
 @cache
-def _exported() -> State:
+def _exported_state() -> State:
     # The CLI is installed beside that script, which matters when it was called by its path.
     beside = str(Path(starting_command()[0]).parent)
     if (cli := shutil.which("pulumi", path=os.pathsep.join([beside, *os.get_exec_path()]))) is None:

@@ -86,7 +86,7 @@ class Forecast:
                 retained=old.get("retainOnDelete", False),
             )
             for urn, old in self._old.items()
-            if old.get("custom") and urn not in kept and not self._is_out_of_sight(old)
+            if old.get("custom") and urn not in kept and not self._is_declared_by_a_plugin(old)
         ]
         steps = [*(each.step for each in self.declared.values() if each.request.custom), *deletions]
         return [step for step in steps if not step.type.startswith(PROVIDER)]
@@ -115,7 +115,7 @@ class Forecast:
                     name = name_in(parent_was) + name.removeprefix(prefix)
                 yield self.urn(parent_was, type_, name)
 
-    def _is_out_of_sight(self, old: dict[str, Any]) -> bool:
+    def _is_declared_by_a_plugin(self, old: dict[str, Any]) -> bool:
         """Whether a plugin declares it, and not the program."""
         if _provider_urn(old.get("provider", "")) in self.unasked_providers:
             return True

@@ -53,10 +53,10 @@ FORMS = {
     Kind.KEY: rf"({_REGIONAL.format('kms')}(?:key|alias)/[\w/-]+)",
     Kind.SECRET: rf"({_REGIONAL.format('secretsmanager')}secret:[\w/+=.@-]+)(?::.*)?",
 }
-OF_EC2 = (Kind.VPC, Kind.SUBNET, Kind.SECURITY_GROUP, Kind.IMAGE, Kind.SNAPSHOT, Kind.RESERVATION)
+EC2_KINDS = (Kind.VPC, Kind.SUBNET, Kind.SECURITY_GROUP, Kind.IMAGE, Kind.SNAPSHOT, Kind.RESERVATION)
 ADOPTED = (Kind.VOLUME, Kind.FILE_SYSTEM)
 # These name what ci-access makes, or are only labels.
-NOT_OUTSIDE = ("backend", "secretsprovider", "tags", "exemptions")
+SKIPPED_KEYS = ("backend", "secretsprovider", "tags", "exemptions")
 _ZONE = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+[a-z]")
 
 
@@ -96,7 +96,7 @@ def named_in(root: Path, stack: str, environment_name: str, environment: Environ
         thing
         for file in files
         for name, value in file.values.items()
-        if fold(name) not in NOT_OUTSIDE and not name.startswith("x-")
+        if fold(name) not in SKIPPED_KEYS and not name.startswith("x-")
         for thing in _things(file, (name,), value, [file.values], environment)
     ]
 
@@ -115,7 +115,7 @@ def _things(
         for kind, form in FORMS.items():
             if found := re.fullmatch(form, value.strip().lower() if kind in ADOPTED else value.strip()):
                 line = file.locate(Problem(key, "")).line
-                details = _surroundings(key, around, environment) if kind in (*OF_EC2, *ADOPTED) else {}
+                details = _surroundings(key, around, environment) if kind in (*EC2_KINDS, *ADOPTED) else {}
                 if kind in ADOPTED:
                     details["settings"] = {fold(name): str(each).lower() for name, each in around[0].items()}
                 yield Thing(kind, found[1], file.name, line, key, **details)

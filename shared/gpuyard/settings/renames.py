@@ -7,7 +7,7 @@ from gpuyard.errors import Problem
 
 def problems(section: str, earlier_names: Mapping[str, str | None]) -> Iterator[Problem]:
     """`earlier_names` has each entry's `renamedFrom`."""
-    heirs: dict[str, str] = {}
+    successors: dict[str, str] = {}
     for name, earlier in earlier_names.items():
         key = (section, name, "renamedFrom")
         if earlier == name:
@@ -15,7 +15,7 @@ def problems(section: str, earlier_names: Mapping[str, str | None]) -> Iterator[
         elif earlier in earlier_names:
             fix = f'Remove "{earlier}". To use that name again, first deploy the renaming, then remove `renamedFrom`.'
             yield Problem(key, f'"{earlier}" is still declared, and both would be the same data. {fix}')
-        elif earlier and (other := heirs.setdefault(earlier, name)) != name:
+        elif earlier and (other := successors.setdefault(earlier, name)) != name:
             yield Problem(key, f'"{other}" was renamed from "{earlier}" too. Only one of them can have its data.')
 
 

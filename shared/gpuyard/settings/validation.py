@@ -26,13 +26,13 @@ class Validated(Generic[Model]):
     def without_echoes(self, problems: Iterable[Problem]) -> Iterator[Problem]:
         """Leaves out the problems that may only follow from a value having been dropped."""
         names = {key[-1] for key in self.dropped if len(key) <= 2}
-        maimed = {key[:2] if key[0] not in ("aws", "gcp") else key[:1] for key in self.dropped}
+        incomplete = {key[:2] if key[0] not in ("aws", "gcp") else key[:1] for key in self.dropped}
         whole_sections = any(len(key) == 1 for key in self.dropped)
         for problem in problems:
             if problem.missing is not None:
                 if problem.missing not in names and not whole_sections:
                     yield problem
-            elif problem.key[:2] not in maimed and problem.key[:1] not in maimed:
+            elif problem.key[:2] not in incomplete and problem.key[:1] not in incomplete:
                 yield problem
 
 

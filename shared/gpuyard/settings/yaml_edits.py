@@ -26,14 +26,14 @@ def edited(path: Path, cited: str, top: Changes, config: Changes | None = None) 
             top, config = {"config": dict(config), **top}, None
         for section, changes in ((None, top), ("config", config or {})):
             for key, value in changes.items():
-                text = _with(text, section, key, value)
+                text = _with_key(text, section, key, value)
                 holder = expected[section] if section else expected
                 holder.pop(spelt := _spelling(key, holder), None)
                 holder |= {} if value is None else {spelt: value}
         if settings_file.parse(text, path, cited).values != expected:
             raise Refusal
     except (Refusal, yaml.YAMLError, StopIteration):
-        raise _left_to_the_user(cited, {**top, **(config or {})}) from None
+        raise _cannot_edit(cited, {**top, **(config or {})}) from None
     return text
 
 
@@ -46,7 +46,7 @@ def set_keys(path: Path, cited: str, top: Changes, config: Changes | None = None
         shutil.copymode(path, draft)
         draft.replace(path)
     except OSError:
-        raise _left_to_the_user(cited, {**top, **(config or {})}) from None
+        raise _cannot_edit(cited, {**top, **(config or {})}) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -58,7 +58,7 @@ def with_ciphertext(text: str, ciphertext: str) -> str:
     return text
 
 
-def _left_to_the_user(cited: str, changes: Changes) -> Refusal:
+def _cannot_edit(cited: str, changes: Changes) -> Refusal:
     lines = [f"  no {key}" if value is None else f"  {key}: {_written(value)}" for key, value in changes.items()]
     return Refusal("\n".join([f"{cited} could not be edited. Give it these, and run this again:", *lines]))
 
@@ -89,7 +89,7 @@ def _spelling(key: str, written: Any) -> str:
     return next((each for each in written if fold(each) in spellings), key)
 
 
-def _with(text: str, section: str | None, key: str, value: object) -> str:
+def _with_key(text: str, section: str | None, key: str, value: object) -> str:
     mapping, newline = _root(text), "\r\n" if "\r\n" in text else "\n"
     if section:
         mapping = next(item for name, item in mapping.value if name.value == section)

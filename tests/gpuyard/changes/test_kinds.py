@@ -48,6 +48,6 @@ def test_gate_knows_every_kind_that_the_example_declares_on_kubernetes(yard):
 
 
 def test_each_kind_is_in_one_list_and_every_keeper_is_read():
-    assert len(kinds.KNOWN) == len(kinds.HOLDS) + len(kinds.KEEPERS) + len(kinds.HARMLESS)
-    assert kinds.KEEPERS <= retention.CHECKS.keys() <= kinds.KNOWN - kinds.HARMLESS
+    assert len(kinds.KNOWN) == len(kinds.HOLDS) + len(kinds.RETENTION_RULES) + len(kinds.HARMLESS)
+    assert kinds.RETENTION_RULES <= retention.CHECKS.keys() <= kinds.KNOWN - kinds.HARMLESS
     assert cautions.CAUTIONS.keys() <= kinds.KNOWN

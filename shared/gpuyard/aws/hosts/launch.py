@@ -19,7 +19,7 @@ ROOT_DEVICE = "/dev/xvda"
 METADATA: Any = {"http_endpoint": "enabled", "http_tokens": "required", "http_put_response_hop_limit": 2}
 
 
-class Imaged(Protocol):
+class ImageSettings(Protocol):
     """The settings of a pool, a fleet or a host."""
 
     @property
@@ -73,7 +73,7 @@ def own_image(stack: Stack[Any], name: str, image_id: str, machine: Ec2Type, dis
     return Image(image_id, found.root_device_name or ROOT_DEVICE)
 
 
-def image_of(stack: Stack[Any], name: str, hosts: Imaged, machine: Ec2Type, source: str) -> Image:
+def image_of(stack: Stack[Any], name: str, hosts: ImageSettings, machine: Ec2Type, source: str) -> Image:
     """The company's own, else Amazon's from the public parameter `source`."""
     if hosts.machine_image:
         return own_image(stack, name, hosts.machine_image, machine, hosts.disk)

@@ -18,7 +18,6 @@ from gpuyard.settings.names import DEFAULT_TEAM
 from gpuyard.settings.units import GIB, Size
 
 HERE = Path(__file__).parent
-MOST_SCRIPT_BYTES = boot_scripts.MOST_SCRIPT_BYTES
 ROOM_FOR_VARIABLES = 400
 NOT_PLAIN_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 """JSON leaves these as they are, and YAML refuses them or takes them for line breaks."""
@@ -31,7 +30,7 @@ SESSION_MANAGER = (
 )
 
 
-class Booted(Section):
+class HostSettings(Section):
     team: Name = DEFAULT_TEAM
     """The team that owns the hosts, from `teams` in the environment file. The hosts can reach that team's data, and its
     members can connect to them with Session Manager."""
