@@ -31,7 +31,7 @@ class Problem:
 
     def __str__(self) -> str:
         heading = f"{self.file}:{self.line}  {self.dotted_key}".rstrip()
-        return f"{heading}{'  (warning)' * self.warning}\n  {self.message}"
+        return f"{heading}{'  (warning)' if self.warning else ''}\n  {self.message}"
 
 
 class InvalidSettings(Refusal):

@@ -49,7 +49,8 @@ class Settings(ProjectSettings):
 
     def on_aws(self, context: Context, key_arn: Id) -> AwsArtifacts:
         names, aws = context.names, context.aws
-        registry = f"{aws.account}.dkr.ecr.{aws.region}.amazonaws.com{'.cn' * (aws.partition == 'aws-cn')}"
+        domain = "amazonaws.com.cn" if aws.partition == "aws-cn" else "amazonaws.com"
+        registry = f"{aws.account}.dkr.ecr.{aws.region}.{domain}"
         return AwsArtifacts(
             key_arn=key_arn,
             key_alias=f"alias/{names.of('artifacts')}",

@@ -66,7 +66,7 @@ class TrainingHost(Component):
             user_data=host.user_data(stack, name, SCRIPTS, {"GPUYARD_ORDERS": orders}),
             tags=stack.tags(host.team) | {"Name": stack.names.of(name, limit=200)},
             # User data runs only at a first boot, so changing it would restart the host for nothing.
-            opts=stack.on_aws(ignore_changes=["userData", *["instanceMarketOptions"] * bool(block)]),
+            opts=stack.on_aws(ignore_changes=["userData", "instanceMarketOptions"] if block else ["userData"]),
             **host.reserved.launch_arguments,
         )
         self.attachments = {each: self._attach(each, volumes[each]) for each in host.volumes}

@@ -154,7 +154,9 @@ class Fit:
                 f"{room[best]}. Ask for fewer, or raise the ceiling.",
             )
         for name, pool in self.pools.items():
-            costs = ["its workers get no EFA"] * bool(not pool.zone and choices.efa_cards(pool.hosts(self.context)))
+            costs = []
+            if not pool.zone and choices.efa_cards(pool.hosts(self.context)):
+                costs.append("its workers get no EFA")
             if self.job.workers > 1 and len(choices.zones(self.context, pool.zone)) > 1:
                 costs.append("AWS bills the traffic between workers in different zones")
             if costs:

@@ -28,10 +28,8 @@ def user_data(context: Context, pool: Pool, lustres: Sequence[Use]) -> str:
 def _scripts(context: Context, pool: Pool, lustres: Sequence[Use]) -> Iterator[tuple[str, str]]:
     yield "isolate", _read("isolate.sh")
     yield "scratch", _read("scratch.sh")
-    yield (
-        "tend-jobs",
-        _read("tend-jobs.sh") + _read("drain-bad-gpus.sh") * any(host.gpus for host in pool.hosts(context)),
-    )
+    drain = _read("drain-bad-gpus.sh") if any(host.gpus for host in pool.hosts(context)) else ""
+    yield "tend-jobs", _read("tend-jobs.sh") + drain
     if lustres:
         orders = mounts.orders(context, DEFAULT_TEAM, lustres, at_their_paths=False)
         # The script reads its orders from standard input.

@@ -46,7 +46,9 @@ def _node_pool(
     flexible = spec.capacity is Capacity.FLEX_START
     placement = container.NodePoolPlacementPolicyArgs(type="COMPACT", policy_name=spec.placement_policy)
     # Either would replace the pool: a resize by hand changes the first, and GKE may fill in the second.
-    ignored = ["initialNodeCount", *["nodeConfig.maxRunDuration"] * (flexible and not spec.max_run)]
+    ignored = ["initialNodeCount"]
+    if flexible and not spec.max_run:
+        ignored.append("nodeConfig.maxRunDuration")
     # Pulumi picks the name, so that a replacement is made before the old pool goes.
     return container.NodePool(
         shortened(plan.name, gke.NAME_LENGTH - RANDOM_SUFFIX),

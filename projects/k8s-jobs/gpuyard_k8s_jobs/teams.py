@@ -131,7 +131,7 @@ class TeamSpace(Component):
             )
 
         if members := _members_of([team]):
-            grant(name, "members", MEMBER_RULES + KUEUE_RULES * any(plan.queue for plan in plans), members)
+            grant(name, "members", MEMBER_RULES + (KUEUE_RULES if any(plan.queue for plan in plans) else []), members)
         if others := _members_of(each for other, each in stack.environment.all_teams.items() if other != name):
             self.ready += declare_totals(stack, name, options)
             grant(f"{name}/totals", "totals", OTHER_TEAM_RULES, others)

@@ -166,7 +166,9 @@ def _storage_volume(
         part = {"subPath": storage.folder} if storage.folder else {}
         return {"name": name, "persistentVolumeClaim": {"claimName": claim}}, mount | part
     if storage.bucket:
-        options = [BUCKET_OPTIONS, *[RENAME_OPTION] * writable, *[f"only-dir={storage.folder}"] * bool(storage.folder)]
+        options = [BUCKET_OPTIONS, RENAME_OPTION] if writable else [BUCKET_OPTIONS]
+        if storage.folder:
+            options.append(f"only-dir={storage.folder}")
         attributes = {"bucketName": storage.bucket, "mountOptions": ",".join(options)}
         if writable:
             # On the large GPU types the default is for ever, and a restart would load a stale checkpoint.

@@ -40,7 +40,7 @@ def access(context: Context, team: str, uses: Sequence[Use]) -> list[iam.Stateme
         point = context.aws.arn("elasticfilesystem", f"access-point/{access_point(found, team)}")
         statements.append(
             iam.allow(
-                ["elasticfilesystem:ClientMount", *["elasticfilesystem:ClientWrite"] * writes],
+                ["elasticfilesystem:ClientMount", *(["elasticfilesystem:ClientWrite"] if writes else [])],
                 [context.aws.arn("elasticfilesystem", f"file-system/{efs_id(found)}")],
                 {"ArnEquals": {"elasticfilesystem:AccessPointArn": point}},
             )

@@ -11,7 +11,7 @@ from gpuyard.settings.units import DAY
 
 
 def days_of(count: float) -> str:
-    return f"{count:g} day{'s' * (count != 1)}"
+    return "1 day" if count == 1 else f"{count:g} days"
 
 
 @dataclass(frozen=True)

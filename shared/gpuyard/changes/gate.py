@@ -68,8 +68,8 @@ def contradictions(steps: list[Step]) -> Iterator[str]:
     for step in (step for step in steps if step.removes and not step.retained):
         if adopter := adopters.get((step.kind, step.old_id or "")):
             yield (
-                f"{adopter.name} would adopt {step.old_id}, which would then be deleted as {step.name}. To keep it under "
-                f"the new name, give {adopter.name} `renamedFrom: {step.name}` in place of `existing`."
+                f"{adopter.name} would adopt {step.old_id}, which would then be deleted as {step.name}. To keep it "
+                f"under the new name, give {adopter.name} `renamedFrom: {step.name}` in place of `existing`."
             )
 
 

@@ -33,7 +33,8 @@ def _lower(path: str, loss: str, *, unset: float = 0, show: Callable[[float], st
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         old, new = (number_at(inputs, path) or unset for inputs in (before, after))
         if is_hidden(at(after, path)):
-            yield from [_may_keep_less(path)] * (at(before, path) != at(after, path))
+            if at(before, path) != at(after, path):
+                yield _may_keep_less(path)
         elif before and after and new < old:
             yield loss.format(old=show(old), new=show(new))
 
@@ -48,13 +49,14 @@ def _shrinks(path: str) -> Check:
 
 
 def _stops(path: str, on: Any, loss: str) -> Check:
-    return lambda before, after: iter([loss] * (at(before, path) == on and at(after, path) != on))
+    return lambda before, after: iter([loss] if at(before, path) == on and at(after, path) != on else [])
 
 
 def _drops(path: str, loss: str) -> Check:
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         kept = plain(each_at(after, path))
-        yield from [loss] * any(item not in kept for item in plain(each_at(before, path)))
+        if any(item not in kept for item in plain(each_at(before, path))):
+            yield loss
 
     return check
 
@@ -62,7 +64,8 @@ def _drops(path: str, loss: str) -> Check:
 def _expires_sooner(path: str, read: Callable[[Inputs], Iterator[expiries.Expiry]]) -> Check:
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         if holds_hidden(after.get(path)):
-            yield from [_may_keep_less(path)] * (before.get(path) != after[path])
+            if before.get(path) != after[path]:
+                yield _may_keep_less(path)
             return
         old = [] if holds_hidden(before.get(path)) else list(read(before))
         yield from (str(rule) for rule in read(after) if not any(each.covers(rule) for each in old))

@@ -98,8 +98,9 @@ def launches(command: Sequence[str], variables: Mapping[str, str] | None = None)
 def gpu_problems(launch: Launch, gpus: int) -> Iterator[str]:
     """For a worker with so many GPUs. One with none may run any number of processes."""
     if gpus and (launch.processes or 0) > gpus:
+        unit = "GPUs" if gpus > 1 else "GPU"
         yield (
-            f"{launch.program} starts {launch.processes} processes on a worker with {gpus} GPU{'s' * (gpus > 1)}, and "
+            f"{launch.program} starts {launch.processes} processes on a worker with {gpus} {unit}, and "
             f"the others find none. Start {gpus}, or ask for {launch.processes} GPUs."
         )
     elif not gpus and launch.options.get("nproc-per-node") == "gpu":

@@ -24,8 +24,8 @@ def gke_labels(
     labels: Labels = {
         **dict.fromkeys(TYPE_LABELS, (machine_type,)),
         "cloud.google.com/machine-family": ("n1" if machine_type.startswith("custom") else machine_type.split("-")[0],),
-        "cloud.google.com/gke-spot": ("true",) * spot,
-        "cloud.google.com/gke-flex-start": ("true",) * flex_start,
+        "cloud.google.com/gke-spot": ("true",) if spot else (),
+        "cloud.google.com/gke-flex-start": ("true",) if flex_start else (),
     }
     if accelerator or not gpus:
         labels[ACCELERATOR_LABEL] = (accelerator,) if accelerator else ()

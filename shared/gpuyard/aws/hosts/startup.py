@@ -80,16 +80,16 @@ class HostSettings(Section):
             ["sh", "-c", "[ ! -d /opt/dlami/nvme ] || ln -sfn /opt/dlami/nvme /scratch"],
             ["systemctl", "enable", "--now", "--no-block", "gpuyard-agent"],
         ]
+        work = []
         if self.uses:
+            work.append("systemctl enable --now gpuyard-mounts")
             files[f"/opt/gpuyard/{mounts.SCRIPT.name}"] = mounts.SCRIPT.read_text(encoding="utf-8")
             files[f"/etc/systemd/system/{mounts.UNIT.name}"] = mounts.UNIT.read_text(encoding="utf-8")
             files["/opt/gpuyard/shares"] = mounts.orders(context, self.team, self.uses)
         if self.boot_script:
             files["/opt/gpuyard/boot"] = boot_scripts.text(context, self.boot_script)
-        # The boot script is what takes work, and it starts only once the unit has mounted everything.
-        work = ["systemctl enable --now gpuyard-mounts"] * bool(self.uses) + ["/opt/gpuyard/boot"] * bool(
-            self.boot_script
-        )
+            # The boot script is what takes work, and it starts only once the unit has mounted everything.
+            work.append("/opt/gpuyard/boot")
         if work:
             commands.append(["bash", "-lc", " && ".join(work)])
         written = [
