@@ -21,7 +21,7 @@ class Problem:
     message: str
     warning: bool = False
     missing: str | None = None
-    """The name that the key refers to in vain, if that is what is wrong."""
+    """The name that the key refers to and that doesn't exist, if that is the problem."""
     file: str = ""
     line: int = 1
 
@@ -47,7 +47,7 @@ def nearest(name: str, choices: Iterable[str]) -> str | None:
 
 
 def suggestion(name: str, choices: Iterable[str], otherwise: str = "") -> str:
-    """A sentence that offers the nearest of `choices`, or else all of them."""
+    """Returns a sentence that offers the nearest of `choices`, or else all of them."""
     listed = sorted(choices)
     if close := nearest(name, listed):
         return f'Did you mean "{close}"?'

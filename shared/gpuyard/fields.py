@@ -1,4 +1,4 @@
-"""The parts that settings are made of. They take what people type, and name the fix for what is ambiguous."""
+"""The types that settings are made of. They accept what people type, and name the fix for what is ambiguous."""
 
 import math
 import re
@@ -163,7 +163,7 @@ def _without_repeats(items: list[Item]) -> list[Item]:
 
 
 def matching(pattern: str, expected: str, *, may_be_secret: bool = False) -> AfterValidator:
-    """For `Annotated[Text, matching(...)]`. `expected` ends the sentence "… is not"."""
+    """Makes a validator for `Annotated[Text, matching(...)]`. `expected` ends the sentence "… is not"."""
 
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
@@ -175,7 +175,7 @@ def matching(pattern: str, expected: str, *, may_be_secret: bool = False) -> Aft
 
 Text = Annotated[str, BeforeValidator(text)]
 Lower = Annotated[Text, AfterValidator(_lower)]
-"""A cloud's own word, such as a zone or a machine type."""
+"""Text that is lower-cased, for a cloud's own words such as a zone or a machine type."""
 Name = Annotated[Text, AfterValidator(_name)]
 Email = Annotated[Text, matching(r"[^@\s]+@[^@\s]+", "an email address")]
 Whole = Annotated[int, BeforeValidator(_whole)]

@@ -13,7 +13,7 @@ from gpuyard_artifacts.settings import UNDO_DAYS, UNTAGGED_IMAGE_DAYS, Settings
 
 
 class GoogleStores(Component):
-    """The key, the data bucket and the repositories, which all teams' members share."""
+    """The key, the data bucket and the image repositories, which the members of all teams share."""
 
     kind = "gpuyard:artifacts:GoogleStores"
 
@@ -110,7 +110,7 @@ class GoogleStores(Component):
 
 
 class GoogleTeam(Component):
-    """A team's buckets of checkpoints and code, and what its members may write."""
+    """A team's buckets for checkpoints and code, and the grants that let its members write."""
 
     kind = "gpuyard:artifacts:GoogleTeam"
 

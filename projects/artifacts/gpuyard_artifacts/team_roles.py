@@ -64,7 +64,7 @@ class AwsTeam(Component):
 
 
 def _trust(account: Aws, team: Team) -> Iterator[iam.Statement]:
-    """A team without members is left to the account's administrators."""
+    """Says who may assume the team's role. A team without members is left to the account's administrators."""
     root = account.arn("iam", "root")
     if team.aws_members or not team.permission_sets:
         yield iam.allow(["sts:AssumeRole"], None, to={"AWS": team.aws_members or [root]})

@@ -1,4 +1,4 @@
-"""What CI may do on AWS. A project that uses another service needs a line in `reads` and one in `writes`."""
+"""The IAM statements of CI's roles. A project that uses another service needs a line in `reads` and in `writes`."""
 
 from gpuyard.aws import iam
 from gpuyard.contracts import CiAccess
@@ -90,7 +90,7 @@ def _is_secrets_key(stack: Stack[Settings]) -> iam.Conditions:
 
 
 def _launcher_arn(stack: Stack[Settings]) -> str:
-    """The one object that a stack writes."""
+    """Returns the ARN of the launcher in the code bucket, the only object that a stack writes."""
     return stack.aws.arn("s3", f"{stack.names.of('code', stack.aws.account)}/{packaged_launcher.S3_KEY}")
 
 
@@ -99,7 +99,7 @@ def _holds_state(stack: Stack[Settings]) -> bool:
 
 
 def reads(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
-    """Enough to preview and refresh. A refresh reads back the secrets that the stacks wrote, and no others."""
+    """Builds the statements for a preview or a refresh, which may read only the secrets that the stacks wrote."""
     aws, scope, keys = stack.aws, stack.names.scope, [stack.aws.arn("kms", "key/*")]
     images = f"arn:{aws.partition}:ssm:{aws.region}::parameter/aws/service/*"
     statements = [
@@ -161,7 +161,7 @@ def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
 
 
 def _boundary_statements(stack: Stack[Settings], boundary: str) -> list[iam.Statement]:
-    """No role can be made or changed unless it carries the boundary, and the boundary itself stays as it is."""
+    """Denies making or changing a role that lacks the permissions boundary, and changing the boundary itself."""
     return [
         iam.allow(["iam:PutRolePermissionsBoundary"], [stack.aws.arn("iam", f"role/{stack.names.scope}-*")]),
         # Service-linked roles can have no boundary.

@@ -43,7 +43,7 @@ GRANTABLE = (
 )
 """The roles that a deploy may grant on the whole project. Google allows ten in the list."""
 LOG_READER = "roles/logging.viewAccessor"
-"""A deploy may grant this too. It isn't in the list, since a changed condition replaces its grant."""
+"""One more role that a deploy may grant. It has its own grant, since changing a condition replaces the grant."""
 
 
 class GoogleAccounts(Component):
@@ -68,7 +68,7 @@ class GoogleAccounts(Component):
         self.register_outputs({})
 
     def member(self, purpose: str) -> str:
-        """Plain text, so whatever uses it must wait for `account(purpose)`."""
+        """Returns an account's IAM member as plain text, so whatever uses it must depend on `account(purpose)`."""
         return f"serviceAccount:{email_of(self.stack, purpose)}"
 
     def account(self, purpose: str) -> gcp.serviceaccount.Account:

@@ -91,7 +91,7 @@ class TrainingHost(Component):
 
 
 def _declare_orders(stack: Stack[Settings], name: str, host: Host, volumes: Mapping[str, Id]) -> str:
-    """The parameter that the host's agent follows, so that a new mount or idle time needs no restart."""
+    """Declares the parameter that the host's agent polls, so that a new mount or idle time needs no restart."""
     lines: list[Id] = []
     for volume, folder in sorted(host.volumes.items()):
         spec = stack.settings.volumes[volume]

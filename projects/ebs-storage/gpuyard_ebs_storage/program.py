@@ -8,7 +8,7 @@ from gpuyard_ebs_storage.settings import Settings
 from gpuyard_ebs_storage.volumes import DataVolume, snapshot_role
 
 AWS_RETRIES = 8
-"""The provider retries a lack of capacity like any passing fault, in silence. Its usual 25 tries take an hour."""
+"""The provider's retries. It silently retries a lack of capacity, and its usual 25 tries take an hour."""
 
 
 class Program:

@@ -75,12 +75,12 @@ class Host(HostSettings):
 
     @property
     def idle_limit(self) -> int | None:
-        """Stopping a reserved host saves nothing."""
+        """The idle seconds before the host stops. By default a reserved host never does, as that saves nothing."""
         return None if self.reservation and "stop_when_idle" not in self.model_fields_set else self.stop_when_idle
 
     @property
     def volumes(self) -> dict[str, str]:
-        """The folder of each."""
+        """The folder that each volume is mounted at, by the volume's name."""
         return {name: path for name, path in self.mounts.items() if isinstance(path, str) and name[0] != "/"}
 
     @property

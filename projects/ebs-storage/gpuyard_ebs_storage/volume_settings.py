@@ -1,4 +1,4 @@
-"""Volumes and their snapshots."""
+"""The settings of a volume and of its snapshots."""
 
 import hashlib
 from collections.abc import Iterator
@@ -68,7 +68,7 @@ class Volume(Section):
     from the volume's name, so set it only if `yard check` reports that two volumes got the same one."""
 
     def device_name(self, name: str) -> str:
-        """It follows from the volume's name alone, so that mounting another volume never detaches this one."""
+        """Derives the device from the volume's name alone, so that mounting another never detaches this one."""
         return (
             self.device
             or DEVICES[int(hashlib.sha256((self.renamed_from or name).encode()).hexdigest(), 16) % len(DEVICES)]

@@ -15,7 +15,7 @@ from gpuyard_ebs_storage.volume_settings import Snapshots, Volume, VolumeType
 
 SCHEDULE_TAG = "gpuyard:snapshots"
 LONGEST_DELETION = "24h"
-"""It waits for the last snapshot, and a volume's first one takes hours for each TiB. The provider allows 10 minutes."""
+"""The timeout for deleting a volume, which waits for a last snapshot. A first snapshot takes hours for each TiB."""
 
 
 class DataVolume(Component):
@@ -103,7 +103,7 @@ class DataVolume(Component):
 
 
 def _refuse_a_larger_snapshot(stack: Stack[Settings], name: str, snapshot: str, gib: int) -> None:
-    """One that can't be found is let through: it may have expired since the volume was made from it."""
+    """Refuses a snapshot larger than the volume. A missing one passes, as it may have expired since the restore."""
     opts = pulumi.InvokeOptions(provider=stack.aws_provider)
     if aws.ebs.get_snapshot_ids(filters=[{"name": "snapshot-id", "values": [snapshot]}], opts=opts).ids:
         needed = int(aws.ebs.get_snapshot(snapshot_ids=[snapshot], opts=opts).volume_size or 0)

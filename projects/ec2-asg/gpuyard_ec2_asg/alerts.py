@@ -1,4 +1,4 @@
-"""An SNS topic that hears of backlogs that no host is working on."""
+"""The SNS topic for alerts about backlogs that no host is working on."""
 
 import pulumi
 

@@ -1,4 +1,4 @@
-"""What grows and shrinks a fleet."""
+"""A fleet's backlog queue, and the policies, alarms and schedules that grow and shrink the fleet."""
 
 import pulumi
 import pulumi_aws as aws

@@ -95,7 +95,7 @@ class Fleet(HostSettings):
 
     @property
     def has_floors(self) -> bool:
-        """Whether shifts set the group's least size too, since a scaler would otherwise undo them."""
+        """Whether the schedule also sets the group's minimum size, so that automatic scaling can't undo it."""
         return bool(self.schedule) and self.scale_on is not ScaleOn.SCHEDULE
 
     def problems(self, context: Context, key: Key) -> Iterator[Problem]:

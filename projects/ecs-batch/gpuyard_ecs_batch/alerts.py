@@ -1,4 +1,4 @@
-"""An SNS topic that hears of failed and stuck jobs."""
+"""The SNS topic for alerts about failed and stuck jobs."""
 
 import pulumi
 

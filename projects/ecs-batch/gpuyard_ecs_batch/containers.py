@@ -1,4 +1,4 @@
-"""The JSON documents of Batch and ECS. They hold only names known in advance, and only what AWS echoes back."""
+"""Builds the container JSON of Batch and ECS. It holds only names known in advance, and only what AWS echoes back."""
 
 from typing import Any
 
@@ -82,7 +82,7 @@ def _job_variables(fit: Fit) -> dict[str, str]:
 
 
 def _launcher_variables(stack: Stack[Settings], name: str, fit: Fit) -> dict[str, str]:
-    """Even for a command that isn't launched, since one that is given at submission may be."""
+    """Builds the launcher's variables. Every job gets them, as a command given at submission may need them."""
     artifacts = stack.upstream(AwsArtifacts)
     if not fit.job.may_launch:
         return {}

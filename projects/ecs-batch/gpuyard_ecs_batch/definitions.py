@@ -1,4 +1,4 @@
-"""Job and task definitions, and what `yard job` is told about each."""
+"""Job and task definitions, and the parameters that describe them to `yard job`."""
 
 import json
 from typing import Any
@@ -142,7 +142,7 @@ class ContainerTask(Component):
 
 
 def declare_launcher(stack: Stack[Settings]) -> aws.s3.BucketObjectv2 | None:
-    """Under one key, so that a run which waits through an upgrade still finds it."""
+    """Uploads the launcher, always under the same key, so that a run that waits through an upgrade finds it."""
     if not (stack.settings.jobs or stack.settings.tasks):
         return None
     return aws.s3.BucketObjectv2(

@@ -1,4 +1,4 @@
-"""Where a job can run, and what each of its workers then asks for."""
+"""Works out whether a job fits the pools of its queue, and what each of its workers asks for."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from gpuyard_ecs_batch.pool_settings import Capacity, Pool
 
 @dataclass
 class Fit:
-    """A job against the pools of its queue."""
+    """A job together with the pools of its queue."""
 
     context: Context
     job: QueuedJob
@@ -41,7 +41,7 @@ class Fit:
 
     @cached_property
     def need(self) -> Need:
-        """What is left out is the job's share of the smallest host that takes the rest."""
+        """What one worker asks for. Unset CPUs or memory default to its share of the smallest host that fits."""
         if self.on_fargate:
             return self.job.fargate_need()
         stated = self._stated
@@ -52,7 +52,7 @@ class Fit:
 
     @property
     def efa_cards(self) -> int:
-        """A container that names a device fails on a host without it, so every pool must have them."""
+        """How many EFA cards the job gets: those that every pool has, since a missing device fails a container."""
         counts = [len(pool.efa_cards(self.context)) for pool in self.pools.values()]
         return min(counts) if self.job.mode is Mode.DISTRIBUTED else 0
 
@@ -139,7 +139,7 @@ class Fit:
         return f"{less}, or use a queue with larger hosts."
 
     def _distributed_problems(self, key: Key) -> Iterator[Problem]:
-        """Each worker takes a host of its own, and all come from one pool."""
+        """Checks that one pool has a host for every worker at once, and warns of a pool that spans zones."""
         room = {
             name: pool.max_vcpus(self.context) // host.vcpus
             for name, pool in self.pools.items()

@@ -1,4 +1,4 @@
-"""Jobs and tasks."""
+"""The settings of Batch jobs and Fargate tasks."""
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -95,7 +95,7 @@ class AwsContainer(Container):
             yield Problem((*key, *use.key, "fileSystem"), LUSTRE_ON_FARGATE)
 
     def fargate_need(self) -> Need:
-        """What is left out is the least that Fargate offers with the rest."""
+        """Sizes the container for Fargate. Unset CPUs or memory default to the least that goes with the other."""
         memory = (self.memory or 0) // MIB
         cpus, least = fargate.smallest_size(self.cpus or (0 if memory else 1), memory) or (self.cpus or 1, memory)
         return Need(self.cpus or cpus, memory if self.cpus and memory else least)
@@ -164,7 +164,7 @@ class QueuedJob(AwsContainer, Job):
 
     @property
     def is_launched(self) -> bool:
-        """Any other command may be arguments for the image's ENTRYPOINT, and is left as it is."""
+        """Whether the launcher runs the command. One that may be arguments for an ENTRYPOINT is left alone."""
         wanted = packaged_launcher.is_whole_command(self.command) if self.launcher is None else self.launcher
         return self.needs_launcher or (wanted and job_limits.leaves_room_for_the_launcher(self))
 

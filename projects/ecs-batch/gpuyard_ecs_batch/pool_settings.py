@@ -1,4 +1,4 @@
-"""Pools and queues."""
+"""The settings of pools and queues."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -70,7 +70,7 @@ class Pool(Section):
         return choices.machines(context, self.instance_types)
 
     def max_vcpus(self, context: Context) -> int:
-        """Batch knows no ceiling but this one."""
+        """Converts the pool's ceiling to vCPUs, the only unit that Batch takes."""
         with_gpus = [host for host in self.hosts(context) if host.gpus]
         return batch.vcpus_for_gpus(self.max_gpus, with_gpus) if self.max_gpus and with_gpus else self.max_cpus or 0
 
@@ -161,7 +161,7 @@ class Queue(Section):
     before Batch cancels it. By default it waits indefinitely."""
 
     def teams(self, pools: dict[str, Pool]) -> set[str] | None:
-        """Batch may put a job on any of the pools, so a team must be welcome on all. None means every team."""
+        """Returns the teams that every pool of the queue admits, or None for all. A job may land on any pool."""
         limits = [set(teams) for name in self.pools if name in pools and (teams := pools[name].teams)]
         return set.intersection(*limits) if limits else None
 

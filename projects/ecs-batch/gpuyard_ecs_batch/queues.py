@@ -1,4 +1,4 @@
-"""Where work waits: Batch's fair-share queues, and the ECS cluster for tasks."""
+"""Batch's fair-share queues, and the ECS cluster for tasks."""
 
 from collections.abc import Mapping
 
@@ -67,7 +67,7 @@ class FairShareQueue(Component):
 
 
 def _cancellations(queue: Queue) -> list[aws.batch.JobQueueJobStateTimeLimitActionArgsDict]:
-    """A job that can never start would hold up all those behind it."""
+    """Has Batch cancel a job that can't start, which would otherwise hold up all those behind it."""
     limits = dict.fromkeys(batch.MISCONFIGURATION_REASONS, batch.MIN_STUCK_SECONDS)
     if queue.wait_for_capacity:
         limits[batch.NO_CAPACITY_REASON] = queue.wait_for_capacity

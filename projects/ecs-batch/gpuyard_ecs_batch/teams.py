@@ -17,11 +17,11 @@ from gpuyard_ecs_batch.job_settings import AwsContainer
 from gpuyard_ecs_batch.settings import Settings
 
 SHELL_CHANNELS = [f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")]
-"""What ECS Exec needs of a job's role."""
+"""The actions that a job's role needs for ECS Exec."""
 
 
 class BatchTeam(Component):
-    """Each team has its own execution role too, since that is the role that reads secrets."""
+    """A team's log group, job role and execution role. The execution role reads secrets, so teams can't share it."""
 
     kind = "gpuyard:ecs-batch:BatchTeam"
 
@@ -64,7 +64,7 @@ class BatchTeam(Component):
         return {"logDriver": "awslogs", "options": options}
 
     def secrets(self, stack: Stack[Settings], name: str, container: AwsContainer) -> list[dict[str, str]]:
-        """The container's secrets by reference. Those given in settings are first stored as parameters."""
+        """Returns references to the container's secrets, after storing those of the settings as parameters."""
         sources = dict(container.secrets)
         for variable, secret in container.secret_env.items():
             sources[variable] = stack.names.path("secrets", self.name, name, variable)

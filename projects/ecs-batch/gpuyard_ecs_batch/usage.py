@@ -1,4 +1,4 @@
-"""Keeps what `yard usage` needs for longer than Batch's week: each job's last event, in a log group of its team."""
+"""Stores each job's last event in a log group of its team, for `yard usage`. Batch forgets a job after a week."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What a pool's hosts run before they take jobs."""
+"""Builds the boot script that a pool's hosts run before they take jobs."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 
 
 def user_data(context: Context, pool: Pool, lustres: Sequence[Use]) -> str:
-    """Batch adds a part of its own, so it takes nothing but MIME multipart."""
+    """Joins a pool's boot scripts into MIME multipart, which Batch needs in order to add its own part."""
     steps = "".join(_step(name, script) for name, script in _scripts(context, pool, lustres))
     whole = _read("prepare-host.sh") + steps
     return MIMEMultipart(
@@ -45,7 +45,7 @@ def _step(name: str, script: str) -> str:
 
 
 def _delimiter_for(text: str) -> str:
-    """A mark that `text` doesn't hold."""
+    """Returns a delimiter that doesn't occur in `text`."""
     return f"GPUYARD_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 

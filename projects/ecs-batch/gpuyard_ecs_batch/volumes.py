@@ -1,4 +1,4 @@
-"""A container's file systems, as Batch and ECS take them."""
+"""Converts a container's mounts to the volumes and mount points of Batch and ECS."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def mount_points(spec: AwsContainer) -> list[Document]:
 
 
 def task_volumes(context: Context, spec: AwsContainer) -> list[Any]:
-    """Pulumi takes a task's as arguments, not as JSON. On Fargate they are all EFS."""
+    """Converts a task's volumes, which on Fargate are all EFS, from JSON to Pulumi's arguments."""
     return [
         {
             "name": volume["name"],

@@ -1,4 +1,4 @@
-"""What the three kinds of file system have in common."""
+"""The base class of the EFS, Lustre and Filestore components."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ class Shared(Component):
         return Existing(self.stack, sdk_class, spec.existing, self.name, spec.renamed_from) if spec.existing else None
 
     def _name_and_options(self, part: str = "", **options: Any) -> dict[str, Any]:
-        """A child's name and options, which follow a renaming. Names in the cloud mustn't follow it."""
+        """Returns a child's name and options, with an alias after a rename. Its name in the cloud mustn't change."""
         ending, earlier = f"/{part}" if part else "", self.spec.renamed_from
         on_cloud = self.stack.on_aws if self.spec.cloud == "aws" else self.stack.on_gcp
         return {

@@ -1,4 +1,4 @@
-"""EFS, with a part for each team."""
+"""An EFS file system, with an access point for each team."""
 
 import pulumi
 import pulumi_aws as aws
@@ -13,7 +13,6 @@ from gpuyard_file_systems.base import Shared
 # Whoever a container runs as, EFS takes it for this user, so a team's jobs and hosts can all change each other's files.
 OWNER = 1000
 KEPT_WHEN_ADOPTED = ("lifecyclePolicies", "performanceMode", "provisionedThroughputInMibps", "throughputMode")
-"""What an adopted file system keeps as it is."""
 
 
 class SharedEfs(Shared):
@@ -70,7 +69,7 @@ class SharedEfs(Shared):
         )
 
     def _connect(self) -> None:
-        """Lets the network's subnets reach it."""
+        """Declares the policy, security group and mount targets through which the network's subnets reach it."""
         network = self.stack.upstream(AwsNetwork)
         # With no policy, every client has full access. With this one, only roles that are granted an access point.
         in_the_clear = iam.deny(

@@ -15,7 +15,7 @@ RESOURCE_TYPE = "file.googleapis.com/Instance"
 
 
 def enable_apis(stack: Stack[Settings]) -> pulumi.ResourceOptions:
-    """Options that make a Filestore wait for them."""
+    """Enables Filestore's APIs, and returns the options that make a resource wait for them."""
     return pulumi.ResourceOptions(depends_on=apis.enable(stack, "file", "backupdr"))
 
 

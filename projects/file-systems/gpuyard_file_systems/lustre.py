@@ -16,7 +16,6 @@ KEPT_WHEN_ADOPTED = (
     *("backupId", "copyTagsToBackups", "dataCompressionType", "efaEnabled", "fileSystemTypeVersion"),
     *("metadataConfiguration", "rootSquashConfiguration", "securityGroupIds"),
 )
-"""What an adopted file system keeps as it is."""
 
 
 class SharedLustre(Shared):
@@ -100,14 +99,14 @@ class SharedLustre(Shared):
         )
 
     def _groups_of(self, existing: Existing) -> list[str]:
-        """Its servers' security groups, which FSx tells only through their interfaces. None if they are in ours."""
+        """Looks up its servers' security groups on their interfaces. Returns none if the servers are in ours."""
         if existing.record and existing.record["inputs"].get("securityGroupIds"):
             return []
         interface = aws.ec2.get_network_interface(id=existing["network_interface_ids"][0], opts=self._invoke_options)
         return sorted(interface.security_groups)
 
     def _admit_clients(self, servers: str) -> None:
-        """An adopted file system can't join another group, so one of its own gets rules for ours."""
+        """Opens an adopted file system's own security group to our clients, since it can't join another group."""
         for rule in (aws.vpc.SecurityGroupIngressRule, aws.vpc.SecurityGroupEgressRule):
             for first, last in LUSTRE_PORTS:
                 rule(

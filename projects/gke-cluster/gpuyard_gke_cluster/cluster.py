@@ -1,4 +1,4 @@
-"""The control plane, and the way in."""
+"""The GKE cluster's control plane, and the kubeconfig that reaches it."""
 
 import json
 from datetime import datetime, timedelta
@@ -112,7 +112,7 @@ def _window(maintenance: Maintenance) -> gcp.container.ClusterMaintenancePolicyR
 
 
 def _kubeconfig(name: str, endpoint: str, authority: str | None) -> str:
-    """A token in it would expire within the hour."""
+    """Builds a kubeconfig that gets its tokens from gcloud's plugin. A stored token would expire in an hour."""
     cluster = {"server": f"https://{endpoint}"} | ({"certificate-authority-data": authority} if authority else {})
     plugin = {
         "apiVersion": "client.authentication.k8s.io/v1beta1",

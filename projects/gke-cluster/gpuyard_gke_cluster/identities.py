@@ -1,4 +1,4 @@
-"""Who the nodes and each team's pods are to Google, and what they may do."""
+"""The Google service accounts of the nodes and of each team's pods, and their grants."""
 
 import pulumi
 import pulumi_gcp as gcp
@@ -17,7 +17,7 @@ NODE_ROLES = ("container.defaultNodeServiceAccount", "serviceusage.serviceUsageC
 
 
 class NodeAccount:
-    """It writes logs and metrics and pulls the environment's images. It reaches no data."""
+    """The nodes' service account, which writes logs and metrics and pulls images, but reaches no data."""
 
     def __init__(self, stack: Stack[Settings], artifacts: GcpArtifacts) -> None:
         account = gcp.serviceaccount.Account(
@@ -43,7 +43,7 @@ class NodeAccount:
 
 
 class TeamIdentity(Component):
-    """It has its own checkpoints, reads all data, and writes the team's datasets and models."""
+    """The service account of a team's pods. It reads all data, and writes the team's own data and checkpoints."""
 
     kind = "gpuyard:gke-cluster:TeamIdentity"
 

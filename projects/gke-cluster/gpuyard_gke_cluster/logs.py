@@ -8,11 +8,11 @@ from gpuyard.stack import Stack
 from gpuyard_gke_cluster.settings import ALL_LOGS, Settings, log_bucket_of
 
 KEPT_DAYS = 30
-"""As long as a submitted run's Job, and as long as Google keeps logs at no charge for storage."""
+"""How long logs are kept: as long as a submitted run's Job, and the longest that Google stores them for free."""
 
 
 def declare_team_logs(stack: Stack[Settings], team: str, after: list[pulumi.Resource]) -> None:
-    """A view of the project's own bucket would do for 30 teams at most."""
+    """Routes a team's logs to a bucket of its own. Views of the project's bucket would allow only 30 teams."""
     path = log_bucket_of(stack, team)
     name = path.rpartition("/")[2]
     bucket = gcp.logging.ProjectBucketConfig(

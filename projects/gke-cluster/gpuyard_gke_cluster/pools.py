@@ -113,7 +113,7 @@ class PoolPlan:
 
     @classmethod
     def of(cls, name: str, nodes: Nodes, context: Context) -> "PoolPlan | None":
-        """None if the catalogue lacks the machine type."""
+        """Works out a pool's plan, or returns None if the catalogue lacks its machine type."""
         spec = nodes if isinstance(nodes, Pool) else Pool.model_construct(**dict(nodes))
         catalogue = context.environment.catalogue
         machine = catalogue.gce(spec.machine_type)
@@ -158,7 +158,7 @@ class PoolPlan:
 
     @property
     def first_nodes_per_zone(self) -> int:
-        """The autoscaler adds nodes only for waiting pods, so a pool must be born with its least."""
+        """How many nodes each zone starts with. The autoscaler wouldn't grow an idle pool to `minNodes`."""
         enough = -(-self.spec.min_nodes // self.zone_count)
         return max(min(enough, self.spec.max_nodes // self.zone_count), int(self.name == SYSTEM))
 
@@ -170,12 +170,12 @@ class PoolPlan:
 
     @property
     def labels(self) -> dict[str, str]:
-        """Jobs select by this, since the pool's own name changes when it is replaced."""
+        """The label that jobs select the pool by. The pool's own name changes when it is replaced."""
         return {POOL: shortened(self.name, 63)}
 
     @property
     def taints(self) -> dict[str, str]:
-        """They keep other pods away, which would stop a pool from shrinking to nothing."""
+        """The taints that keep other pods off the pool, where they would stop it from shrinking to zero."""
         return {} if self.name == SYSTEM else self.labels
 
     def record(self) -> NodePool:

@@ -1,4 +1,4 @@
-"""What would leave a job waiting for ever, or be refused by the cluster."""
+"""Finds the settings that would leave a job waiting for ever, or that the cluster would refuse."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -135,7 +135,7 @@ def _fit_problems(key: Key, plan: JobPlan, pool: NodePool) -> Iterator[Problem]:
 
 
 def network_warnings(plans: Iterable[JobPlan]) -> Iterator[Problem]:
-    """What makes the traffic between a distributed job's nodes slow or dear."""
+    """Warns where the traffic between a distributed job's nodes would be slow or costly."""
     for plan in plans:
         key, pool = ("jobs", plan.name, "pool"), plan.pool
         if (
@@ -161,7 +161,7 @@ def network_warnings(plans: Iterable[JobPlan]) -> Iterator[Problem]:
 
 
 def sharing_problems(plans: Iterable[JobPlan]) -> Iterator[Problem]:
-    """Whoever has a claim on a Filestore can read and write all of it, so sharing one must be meant."""
+    """Refuses a Filestore that two teams mount unless it lists them, since each can read and write all of it."""
     first_team: dict[str, str] = {}
     for plan in plans:
         for use in plan.spec.uses:
@@ -175,7 +175,7 @@ def sharing_problems(plans: Iterable[JobPlan]) -> Iterator[Problem]:
 
 
 def starvation_warnings(plans: Iterable[JobPlan]) -> Iterator[Problem]:
-    """Distributed jobs that each get some of their workers hold them, waiting for the rest."""
+    """Warns of distributed jobs that could each get some of their workers, and wait for ever for the rest."""
     rivals: dict[str, dict[str, float]] = defaultdict(dict)
     for plan in plans:
         spec, pool = plan.spec, plan.pool

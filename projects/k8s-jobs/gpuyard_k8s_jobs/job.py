@@ -99,7 +99,7 @@ class Job(model.Job):
         return self.launcher or needs_it
 
     def digest(self, files: Mapping[str, bytes]) -> str:
-        """Of what the user wrote alone, so that no upgrade, new default or rotated secret starts the job again."""
+        """Hashes only what the user wrote, so that no upgrade, new default or rotated secret restarts the job."""
         written = self.model_dump(mode="json", exclude_defaults=True, exclude={"start", "env", "files"})
         contents = {path: hashlib.sha256(content).hexdigest() for path, content in files.items()}
         whole = json.dumps([written, self.plain_env, list(self.secret_env), contents], sort_keys=True)

@@ -44,7 +44,7 @@ class Queueing(Component):
         self.register_outputs({})
 
     def declare_queue(self, stack: Stack[Settings], team: str, namespace: pulumi.Resource) -> pulumi.Resource:
-        """`stack` is the team's, so that its queues show in its branch."""
+        """Declares a team's ClusterQueue and LocalQueue. Given the team's `stack`, they show under its component."""
         flavours = [self._flavour(pool, quota) for pool, quota in self._quotas[team].items()]
         spec: dict[str, Any] = {
             "cohortName": stack.names.scope,

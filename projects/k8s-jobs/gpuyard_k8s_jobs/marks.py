@@ -1,4 +1,4 @@
-"""Holds a job to the one pod that it may make: the mark that its launcher leaves on a bad node."""
+"""The admission policy that lets a job create only one pod: the mark that its launcher leaves on a bad node."""
 
 import json
 

@@ -47,7 +47,7 @@ class JobPlan:
 
     @property
     def run_name(self) -> str:
-        """A Job's template can't change, so a changed job is a new run."""
+        """The Job's name, which ends in its digest. A Job's template can't change, so an edit makes a new Job."""
         return f"{shortened(self.name, RUN_NAME_LENGTH - DIGEST_LENGTH - 1)}-{self.digest}"
 
     @property
@@ -61,7 +61,7 @@ class JobPlan:
 
     @property
     def checkpoints(self) -> Storage:
-        """With nothing to keep them on, they last as long as the pod."""
+        """The storage for checkpoints, by default the team's bucket. Without any, they last as long as the pod."""
         given = self.spec.checkpoints
         if given.sources or not self.cluster:
             return given
@@ -84,7 +84,7 @@ class JobPlan:
 
     @cached_property
     def size(self) -> tuple[float, int]:
-        """One worker's CPUs and MiB. Its share of a node follows its GPUs, else whichever of the two it gives."""
+        """One worker's CPUs and MiB. Unset ones follow its share of a node: by GPUs, or else by the one it sets."""
         spec, pool = self.spec, self.pool
         memory = math.ceil((spec.memory or 0) / MIB)
         if pool is None:

@@ -1,4 +1,4 @@
-"""What would keep Kueue from ever admitting a job, or from starting it whole."""
+"""Finds the settings that would keep Kueue from ever admitting a job, or from starting all its workers together."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""How much of each pool is a team's own. What a team doesn't use, the others may borrow."""
+"""Divides each pool among the teams. What a team doesn't use, the others may borrow."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Quota:
 
 
 def own_quotas(teams: Mapping[str, Team], pools: Mapping[str, NodePool]) -> dict[str, dict[str, Quota]]:
-    """By team and pool. Together they are exactly what the pools hold when full, so whatever is admitted has room."""
+    """Returns each team's quota in each pool. They add up to the full pools, so whatever is admitted has room."""
     if not pools:
         return {name: {WHOLE_CLUSTER: Quota(team.gpu_quota or 0, UNLIMITED, UNLIMITED)} for name, team in teams.items()}
     shares = {name: team.share for name, team in teams.items()}
@@ -38,14 +38,14 @@ def own_quotas(teams: Mapping[str, Team], pools: Mapping[str, NodePool]) -> dict
 
 
 def most_gpus(teams: Mapping[str, Team], pools: Mapping[str, NodePool]) -> int:
-    """What one team can hold when it borrows everything."""
+    """Counts the GPUs that one team can hold when it borrows everything."""
     if not pools:
         return sum(team.gpu_quota or 0 for team in teams.values())
     return sum(pool.gpus * pool.max_nodes for pool in pools.values())
 
 
 def _guarantees(teams: Mapping[str, Team], total: int) -> dict[str, float]:
-    """Quotas come first, and are filled by share where they don't all fit. The rest goes to the teams without one."""
+    """Divides `total` GPUs: quotas first, by share if they don't all fit, then the rest to teams without one."""
     given, left = dict.fromkeys(teams, 0.0), float(total)
     limited = {name: team for name, team in teams.items() if team.gpu_quota is not None}
     shares = sum(team.share for team in limited.values())
@@ -59,7 +59,7 @@ def _guarantees(teams: Mapping[str, Team], total: int) -> dict[str, float]:
 
 
 def _apportioned(total: int, weights: Mapping[str, float]) -> dict[str, int]:
-    """Whole parts that add up to `total`. The largest remainders are rounded up."""
+    """Splits `total` by weight into whole numbers, rounding the largest remainders up."""
     whole = sum(weights.values())
     exact = {name: total * weight / whole if whole else 0 for name, weight in weights.items()}
     parts = {name: int(amount) for name, amount in exact.items()}

@@ -23,7 +23,7 @@ KUEUE_FIELDS = (
 
 
 class ClusterJob(Component):
-    """`job` is None unless the settings start it."""
+    """A job's files, secrets and first run. `job` is None if the settings say `start: false`."""
 
     kind = "gpuyard:k8s-jobs:ClusterJob"
 

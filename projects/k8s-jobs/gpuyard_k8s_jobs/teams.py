@@ -1,4 +1,4 @@
-"""A team's namespace, and the fences round it."""
+"""A team's namespace, with its service account, quota, network policy and roles."""
 
 from collections.abc import Iterable, Sequence
 

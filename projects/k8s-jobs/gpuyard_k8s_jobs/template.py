@@ -1,4 +1,4 @@
-"""What all runs of a job share. `gpuyard.jobs.workloads` adds each run's name, size and rules for failure."""
+"""Builds the Job template that all runs of a job share. `gpuyard.jobs.workloads` adds what differs between runs."""
 
 from gpuyard.contracts import FileSystem, FileSystems
 from gpuyard.jobs import workloads
@@ -42,7 +42,7 @@ def secret_name(plan: JobPlan) -> str:
 
 
 def class_of(names: Names, pool: str) -> str:
-    """The PriorityClass by which a pool's GPUs are counted."""
+    """Names the PriorityClass by which a pool's GPUs are counted."""
     return shortened(f"{names.scope}-{pool}", 63)
 
 
@@ -133,7 +133,7 @@ def _tolerations(plan: JobPlan) -> list[Manifest]:
 
 
 def _volumes(plan: JobPlan) -> list[tuple[Manifest, Manifest]]:
-    """Each volume, and how it is mounted."""
+    """Lists each of the pod's volumes, with its mount."""
     spec = plan.spec
     memory = {"medium": "Memory"} | ({"sizeLimit": memory_quantity(spec.shared_memory)} if spec.shared_memory else {})
     volumes: list[tuple[Manifest, Manifest]] = [
@@ -181,5 +181,5 @@ def _storage_volume(
 
 
 def _without_blanks(values: Manifest) -> Manifest:
-    """The API server drops them, which would show as a change."""
+    """Removes empty values. The API server drops them, which would show as a change."""
     return {key: value for key, value in values.items() if value not in (None, [], {})}

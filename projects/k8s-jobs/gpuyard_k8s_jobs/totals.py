@@ -1,4 +1,4 @@
-"""How many GPUs a team holds in each pool, in a form that other teams can read without seeing its runs.
+"""Counts the GPUs that a team holds in each pool, in a form that other teams can read without seeing its runs.
 
 Kubernetes keeps such a sum only in a ResourceQuota, and a quota can tell pods apart only by their PriorityClass. So
 each GPU pool has a class of the default priority, and each team has a quota for it that is too large to limit anything.

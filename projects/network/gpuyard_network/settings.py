@@ -15,7 +15,7 @@ from gpuyard.settings.costs import CostLine, times
 from gpuyard.settings.environment import Environment
 
 ZONE_LETTERS = "abcdefg"
-"""A zone's letter picks its eighth of the VPC, so adding a zone moves no other. The last eighth is public."""
+"""The zones' letters. Each picks an eighth of the VPC, so adding a zone moves no other. The last eighth is public."""
 SERVICES_WITHOUT_NAT = (
     *("autoscaling", "ec2", "ec2messages", "ecr.api", "ecr.dkr", "ecs", "ecs-agent", "ecs-telemetry"),
     *("kms", "logs", "monitoring", "secretsmanager", "sqs", "ssm", "ssmmessages", "sts"),

@@ -1,4 +1,4 @@
-"""The AWS VPC: private subnets, their way out, and endpoints."""
+"""The AWS VPC: private subnets, NAT gateways, endpoints and flow logs."""
 
 import pulumi
 import pulumi_aws as aws
@@ -15,7 +15,7 @@ FLOW_LOG_DAYS = 30
 
 
 def _verify_adopted(stack: Stack[Settings]) -> None:
-    """A subnet listed under the wrong zone would put hosts where their volumes aren't."""
+    """Refuses an adopted subnet that is listed under the wrong zone, which would part hosts from their volumes."""
     spec = stack.settings.aws
     for zone, subnet_id in spec.subnets.items():
         filters = {"subnet-id": subnet_id, "vpc-id": str(spec.vpc_id), "availability-zone": zone}
@@ -131,7 +131,7 @@ class VpcNetwork(Component):
         return f"com.amazonaws.{self.stack.aws.region}.{name}"
 
     def _s3_endpoint(self, tables: dict[str, aws.ec2.RouteTable]) -> None:
-        """It is free, and keeps datasets and image layers off the NAT gateway's meter."""
+        """Declares S3's gateway endpoint, which is free and keeps datasets and images off the NAT gateway's bill."""
         aws.ec2.VpcEndpoint(
             "s3",
             vpc_id=self.vpc_id,

@@ -1,4 +1,4 @@
-"""`existing`: brings a volume or a file system that gpuyard didn't make into a stack."""
+"""Adopts a volume or a file system that gpuyard didn't make, for the setting `existing`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from gpuyard.stack import Stack
 
 
 class Existing:
-    """The live resource. Indexing gives its properties, as its class in the SDK names them."""
+    """A resource to adopt, as AWS has it. Indexing gives its properties, by their names in the SDK."""
 
     def __init__(self, stack: Stack[Any], sdk_class: Any, id_: str, name: str, renamed_from: str | None) -> None:
         self.id, self._name = id_, name
@@ -34,7 +34,7 @@ class Existing:
         return any(each["inputs"].get("fileSystemId") == self.id for each in parts)
 
     def require(self, fields: Mapping[str, tuple[object, object]]) -> None:
-        """Refuses to adopt it unless each field is in AWS as it is wanted. Later edits are ordinary changes."""
+        """Refuses the adoption unless each (live, wanted) pair agrees. Once adopted, edits are ordinary changes."""
         differing = {field: pair for field, pair in fields.items() if pair[0] != pair[1]}
         if differing and not self.record:
             lines = (
@@ -48,12 +48,12 @@ class Existing:
             )
 
     def tags(self, own: Mapping[str, str]) -> dict[str, str]:
-        """Ours beside those that it has, of which `Name` stays."""
+        """Merges our tags into those that the resource has, keeping its `Name`."""
         theirs = {key: text for key, text in (self["tags"] or {}).items() if not key.startswith(("aws:", "gpuyard:"))}
         return theirs | dict(own) | {key: text for key, text in theirs.items() if key == "Name"}
 
     def options(self, *, left_alone: Iterable[str], changed: Iterable[str]) -> dict[str, Any]:
-        """The inputs that are `left_alone` always keep their values, and those that are `changed` get ours."""
+        """Returns the options that import it. `left_alone` inputs keep their values, and `changed` ones get ours."""
         ignored = list(left_alone)
         # Pulumi can update what it imports from 3.174. Hooks, from 3.182, are the nearest thing that it can be asked.
         if not self.record and not monitor_supports_feature(RESOURCE_MONITOR_FEATURE_RESOURCE_HOOKS):

@@ -1,4 +1,4 @@
-"""An SNS topic that hears of chosen events."""
+"""An SNS topic that EventBridge publishes chosen events to."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,13 @@ from gpuyard.contracts import AwsArtifacts
 from gpuyard.stack import Stack
 
 Event = tuple[str, str, Mapping[str, Any]]
-"""Its source, its kind, and the pattern that its detail must match."""
+"""An event's source, its detail type, and the pattern that its detail must match."""
 
 
 def alert_topic(
     stack: Stack[Any], name: str, purpose: str, emails: Sequence[str], events: Mapping[str, Event]
 ) -> aws.sns.Topic:
-    """`purpose` names the role that EventBridge publishes as."""
+    """Declares the topic, its subscriptions and a rule for each event. `purpose` names EventBridge's role."""
     topic_name, alias = stack.names.of(name), stack.upstream(AwsArtifacts).key_alias
     topic = aws.sns.Topic("alerts", name=topic_name, kms_master_key_id=alias, tags=stack.tags(), opts=stack.on_aws())
     for address in emails:

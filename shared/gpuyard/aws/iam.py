@@ -58,7 +58,7 @@ def tls_only(aws: Aws, bucket: str) -> Statement:
 
 
 def key_use(aws: Aws, alias: str, *services: str) -> Statement:
-    """Use of a key through some services. Its ARN isn't known before it exists, but its alias is."""
+    """Allows the use of a key through some services. It goes by alias, as the ARN isn't known in advance."""
     return allow(
         ["kms:Decrypt", "kms:GenerateDataKey"],
         [aws.arn("kms", "key/*")],
@@ -70,7 +70,7 @@ def key_use(aws: Aws, alias: str, *services: str) -> Statement:
 
 
 def team_data(aws: Aws, artifacts: AwsArtifacts, team: str) -> list[Statement]:
-    """A team reads all datasets and models, writes its own, and alone reaches its checkpoints."""
+    """Lets a team read all datasets and models, write its own, and read and write its checkpoints."""
     data, checkpoints = aws.arn("s3", artifacts.data_bucket), aws.arn("s3", artifacts.checkpoint_bucket)
     own = [f"{checkpoints}/{team}/*", f"{data}/datasets/{team}/*", f"{data}/models/{team}/*"]
     return [
@@ -84,7 +84,7 @@ def team_data(aws: Aws, artifacts: AwsArtifacts, team: str) -> list[Statement]:
 
 
 def image_pulls(aws: Aws, names: Names, *more_actions: str, images: Iterable[str] = ()) -> list[Statement]:
-    """From the repositories of `artifacts`, present and future, and from whichever ECR repositories hold `images`."""
+    """Allows pulls from every repository of `artifacts`, and from the ECR repositories that hold `images`."""
     actions = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer", *more_actions]
     own = aws.arn("ecr", f"repository/{names.scope}/")
     held = {f"arn:{aws.partition}:ecr:{at[2]}:{at[1]}:repository/{at[3]}" for at in map(ECR_IMAGE.match, images) if at}

@@ -12,13 +12,14 @@ from gpuyard.project import Context
 SCRIPT = Path(__file__).with_name("mount-file-systems.sh")
 UNIT = Path(__file__).with_name("gpuyard-mounts.service")
 HOST_FOLDER = "/mnt/gpuyard"
-"""The script mounts each file system whole in here, under its first name."""
+"""The folder in which the script mounts each whole file system, under its original name."""
 
 
 def _known_or(value: Id | None, planned: str) -> str:
-    """An id that only a deploy will tell would hide the whole document that holds it from the policy packs.
+    """Returns an id, or the stand-in `planned` while it is unknown.
 
-    An upstream id is unknown only in a preview of planned outputs, so `planned` can't be deployed.
+    An unknown id would hide its whole document from the policy packs. Ids are unknown only in a preview of planned
+    outputs, so a stand-in is never deployed.
     """
     return value if isinstance(value, str) else planned
 
@@ -32,7 +33,7 @@ def access_point(file_system: FileSystem, team: str) -> str:
 
 
 def access(context: Context, team: str, uses: Sequence[Use]) -> list[iam.Statement]:
-    """The team's own access point of each EFS, and nothing of the rest."""
+    """Allows mounting each EFS that is used, through the team's own access point only."""
     statements = []
     mounted = {found.first_name: found for use in uses if (found := use.file_system(context)) and found.kind == "efs"}
     for name, found in sorted(mounted.items()):
@@ -54,7 +55,7 @@ def security_groups(context: Context, uses: Sequence[Use]) -> list[Id]:
 
 
 def orders(context: Context, team: str, uses: Sequence[Use], *, at_their_paths: bool = True) -> str:
-    """The lines that the script reads. Batch binds the folders into containers itself."""
+    """Builds the lines that the mount script reads. Batch needs no paths, as it binds the folders itself."""
     lines = set()
     for use in uses:
         if (found := use.file_system(context)) is None:

@@ -1,4 +1,4 @@
-"""How a Batch queue says which teams may submit to it. `ecs-batch` writes the tag, and teams' roles obey it."""
+"""The tag that lists the teams that may submit to a Batch queue. `ecs-batch` writes it, and teams' roles obey it."""
 
 from collections.abc import Iterable
 

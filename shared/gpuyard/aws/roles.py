@@ -15,7 +15,7 @@ MOST_INLINE_CHARACTERS = 10_240
 
 
 class ServiceRole:
-    """`arn` is plain text, so that documents that hold it stay known. Whatever uses it must wait for `parts`."""
+    """A role that an AWS service assumes. `arn` is plain text, so whatever uses it must depend on `parts`."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class ServiceRole:
         team: str | None = None,
         acts_for_team: bool = False,
     ) -> None:
-        """One that `acts_for_team` gets the team's `reads`, `writes`, `keys` and `policies`."""
+        """Declares the role. With `acts_for_team`, it gets the team's `reads`, `writes`, `keys` and `policies`."""
         self._stack, self._team, self._logical = stack, team, f"{purpose}-{owner}"
         self.name = stack.names.role(purpose, owner)
         self.arn = stack.aws.arn("iam", f"role/{self.name}")

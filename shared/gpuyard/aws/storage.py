@@ -44,7 +44,7 @@ def bucket(
     *,
     needs: pulumi.Resource,
 ) -> aws.s3.Bucket:
-    """Private, encrypted and versioned. `needs` is what it can't be read without: the key, or the key's alias."""
+    """Declares a private, encrypted and versioned bucket. `needs` is the key or alias that reading it takes."""
     # S3 refuses to delete a bucket that holds objects. A destroy that stops there must not have touched its key or
     # its safeguards, hence the dependency and `deleted_with`.
     options = outside_its_component(stack.on_aws(holds_data=True, depends_on=[needs]))

@@ -1,1 +1,1 @@
-"""What a change loses or disturbs. The programs and `yard` both ask here."""
+"""Works out what a change loses or disturbs, for both the programs and `yard`."""

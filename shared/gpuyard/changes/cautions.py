@@ -1,4 +1,4 @@
-"""Notes on the steps that lose nothing and still disturb work."""
+"""Warnings for the steps that lose nothing but still disturb work."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The rules by which buckets and repositories delete what they hold, in one form."""
+"""Reads the rules by which buckets and repositories delete what they hold, into one form."""
 
 import json
 import re

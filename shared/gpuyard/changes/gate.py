@@ -63,7 +63,7 @@ def allow(project: str, steps: list[Step], names: Collection[str]) -> None:
 
 
 def contradictions(steps: list[Step]) -> Iterator[str]:
-    """Says where one step would delete what another adopts, which nobody can mean and so nobody can allow."""
+    """Finds steps that would delete what another step adopts. Nobody means that, so it can't be allowed."""
     adopters = {(step.kind, step.imported_id): step for step in steps if step.imported_id}
     for step in (step for step in steps if step.removes and not step.retained):
         if adopter := adopters.get((step.kind, step.old_id or "")):
@@ -74,12 +74,12 @@ def contradictions(steps: list[Step]) -> Iterator[str]:
 
 
 def address(project: str, step: Step) -> str:
-    """The name that allows a step. A Job's name ends in `@` and a digest of its settings, which is left out."""
+    """Returns the name that allows a step. The `@` and digest that end a Job's name are left out."""
     return f"{project}/{step.name.partition('@')[0] if step.kind == JOB else step.name}"
 
 
 def addresses(project: str, step: Step) -> set[str]:
-    """Every name that allows a step."""
+    """Returns every name that allows a step."""
     return {address(project, step), f"{project}/{step.name}", f"{project}/{name_in(step.deployed_urn)}"}
 
 
@@ -96,7 +96,7 @@ def _sets_retention_of(rule: Step, store: Step) -> bool:
 
 
 def _as_if_not_retagged(step: Step, others: list[Step]) -> Step:
-    """A snapshot schedule that looks for another tag loses nothing if its volume takes that tag in the same deploy."""
+    """Drops a change of a snapshot schedule's target tags, if its volume takes the new tags in the same deploy."""
     old, new = (at(side, "policyDetails.targetTags") for side in (step.before, step.after))
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return step
@@ -111,7 +111,7 @@ def _as_if_not_retagged(step: Step, others: list[Step]) -> Step:
 
 
 def _retained_volumes_and_claims(steps: list[Step]) -> list[Step]:
-    """A Kubernetes volume that is retained only points at storage, and so does its claim."""
+    """Finds the removals of retained Kubernetes volumes and of their claims, which leave the files in place."""
     removals = [step for step in steps if step.removes]
     volumes = [step for step in removals if at(step.before, "spec.persistentVolumeReclaimPolicy") == "Retain"]
     names = list(filter(None, (at(step.before, "metadata.name") for step in volumes)))

@@ -1,10 +1,10 @@
-"""What the gate knows of each kind of resource. A test fails when a project declares one that is not here."""
+"""Classifies kinds of resources by what deleting one loses. A test fails if a project declares one not listed."""
 
 from collections.abc import Iterator
 
 
 def _kinds(**names_by_module: str) -> Iterator[str]:
-    """`aws_s3="Bucket"` is `aws.s3.Bucket`."""
+    """Expands names to kinds: `aws_s3="Bucket"` gives `aws.s3.Bucket`."""
     for module, names in names_by_module.items():
         yield from (f"{module.replace('_', '.')}.{name}" for name in names.split())
 
@@ -57,11 +57,11 @@ HOLDERS = {
     "takes every object of its kind with it": ["kubernetes.CustomResourceDefinition"],
 }
 HOLDS = {kind: what for what, kinds in HOLDERS.items() for kind in kinds}
-"""Deleting or replacing one of these is destructive, and this says why."""
+"""The kinds whose deletion or replacement is destructive, each with the reason."""
 DATA = STORES.union(
     KEYS, _kinds(aws_eks="Cluster", gcp_container="Cluster", kubernetes="CustomResourceDefinition Namespace")
 )
-"""Those that take data with them, as a cluster does its volume claims. The programs protect them."""
+"""The kinds that take data with them, as a cluster does its volume claims. The programs protect them."""
 
 RETENTION_RULES = frozenset(
     _kinds(
@@ -74,18 +74,18 @@ RETENTION_RULES = frozenset(
         gcp_backupdisasterrecovery="BackupPlan BackupPlanAssociation",
     )
 )
-"""They hold nothing, and decide how long something else lasts. retention.py reads each."""
+"""The kinds that hold nothing, but decide how long something else is kept. retention.py checks each."""
 
 RENAMEABLE = frozenset(
     _kinds(aws_ebs="Volume", aws_efs="FileSystem", aws_fsx="LustreFileSystem", gcp_filestore="Instance")
 )
-"""Their settings take `renamedFrom`."""
+"""The kinds whose settings take `renamedFrom`."""
 
 QUEUES = frozenset(
     f"kubernetes.kueue.x-k8s.io.{name}"
     for name in ("AdmissionCheck", "ClusterQueue", "LocalQueue", "ProvisioningRequestConfig", "ResourceFlavor")
 )
-"""Kueue keeps a queue until the runs that it has admitted have ended."""
+"""Kueue's kinds. They are safe to delete, as Kueue keeps a queue until its admitted runs have ended."""
 
 HARMLESS = QUEUES.union(
     _kinds(
@@ -115,6 +115,6 @@ HARMLESS = QUEUES.union(
         "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     )
 )
-"""The settings can make each again as it was. cautions.py notes the changes to them that disturb work."""
+"""The kinds that the settings can make again as they were. cautions.py warns of changes that disturb work."""
 
 KNOWN = HOLDS.keys() | RETENTION_RULES | HARMLESS

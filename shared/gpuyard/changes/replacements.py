@@ -1,6 +1,6 @@
-"""The inputs that can't change in place, of the kinds that hold data. A test holds them to the real providers.
+"""The inputs that can't change in place, of the kinds that hold data. A test compares them with the providers'.
 
-`yard` has the providers' own word. A program has only this, and Pulumi's `protect` stops whatever it misses.
+`yard` asks the providers. A program has only this table, and Pulumi's `protect` stops whatever it misses.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ FIXED_ELSEWHERE = {
 
 
 def replacing_paths(step: Step) -> Iterator[str]:
-    """The changed inputs for which the resource would be made anew. One that is left out usually stays as it is."""
+    """Yields the changed inputs that would replace the resource. An input that is removed usually keeps its value."""
     for path in (FIXED | FIXED_ELSEWHERE).get(step.kind, "").split():
         old, new = (plain(at(inputs, path)) for inputs in (step.old_inputs, step.inputs))
         is_comparable = not holds_hidden(old) and (new == UNKNOWN or not holds_hidden(new))

@@ -13,7 +13,7 @@ from gpuyard.limits.kubernetes import quantity
 from gpuyard.settings.units import DAY, GIB
 
 Check = Callable[[Inputs, Inputs], Iterator[str]]
-"""Takes the inputs before and after, which are empty where there is no resource, and says what would be lost."""
+"""A function of the inputs before and after, empty where there is no resource, that yields what would be lost."""
 
 
 def losses(step: Step) -> Iterator[str]:
@@ -28,7 +28,7 @@ def _may_keep_less(path: str) -> str:
 
 
 def _lower(path: str, loss: str, *, unset: float = 0, show: Callable[[float], str] = days_of) -> Check:
-    """`unset` is what no value or 0 means. `loss` may name {old} and {new}."""
+    """Makes a check that a number doesn't fall. `unset` stands for no value or 0; `loss` may name {old} and {new}."""
 
     def check(before: Inputs, after: Inputs) -> Iterator[str]:
         old, new = (number_at(inputs, path) or unset for inputs in (before, after))
@@ -75,7 +75,7 @@ def _expires_sooner(path: str, read: Callable[[Inputs], Iterator[expiries.Expiry
 
 def _snapshots(before: Inputs, after: Inputs) -> Iterator[str]:
     def kept(inputs: Inputs) -> tuple[float, float]:
-        """The most snapshots that any schedule keeps, and the most hours that any reaches back."""
+        """Returns the most snapshots that any schedule keeps, and the most hours that any reaches back."""
         found = [(0.0, 0.0)]
         for schedule in each_at(inputs, "policyDetails.schedules"):
             every, count = number_at(schedule, "createRule.interval") or 24, number_at(schedule, "retainRule.count")

@@ -1,19 +1,19 @@
-"""What contracts are made of."""
+"""The base classes of contracts, and the names of the outputs that every stack exports."""
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, WithJsonSchema
 
 LATER = "(known after deployment)"
-"""Stands for an id where only settings are known, as in `yard check`."""
+"""The stand-in for an id where only settings are known, as in `yard check`."""
 PLANNED_OUTPUTS = "GPUYARD_PLANNED_OUTPUTS"
 """The variable that names a JSON file of outputs by project, which a preview reads in place of deployed ones."""
 COST_OUTPUT = "cost"
-"""Every stack exports its `costs.Total` under this name, so that a preview can show the change."""
+"""The output that holds a stack's `costs.Total`, so that a preview can show the change."""
 HOLDS_DATA_OUTPUT = "holdsData"
-"""Every stack exports the URNs of the resources that hold data though their kind doesn't say so."""
+"""The output that lists the URNs of the resources that hold data though their kind doesn't say so."""
 OWN_PROTECTION_OUTPUT = "protectedByProgram"
-"""And of those that hold data and that the program protects itself, since the state doesn't say who set `protect`."""
+"""The output that lists the data that the program protects itself. The state doesn't say who set `protect`."""
 
 
 def _id(value: Any) -> Any:

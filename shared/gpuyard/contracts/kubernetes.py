@@ -48,7 +48,7 @@ class KubernetesCluster(Contract):
     @staticmethod
     @cache
     def of(project: str) -> "type[KubernetesCluster]":
-        """The contract as one project exports it."""
+        """Returns the class of this contract as `project` exports it."""
         if project == GkeCluster.project:
             return GkeCluster
         contract = create_model("KubernetesCluster", __base__=KubernetesCluster)

@@ -12,7 +12,7 @@ from gpuyard.stack import Stack
 def grant(
     stack: Stack[Any], holder: str, member: str, place: Location, *, writable: bool, **options: Any
 ) -> gcp.storage.BucketIAMMember:
-    """Google checks a listing against the bucket, so whoever reaches a folder sees the names of all its objects."""
+    """Grants a member a bucket or a folder. Google can't limit a listing, so it shows all the bucket's names."""
     bucket = f"projects/_/buckets/{place.bucket}"
     objects = json.dumps(f"{bucket}/objects/{place.prefix}", ensure_ascii=False)
     within = f'resource.name == "{bucket}" || resource.name.startsWith({objects})'

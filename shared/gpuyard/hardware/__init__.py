@@ -5,6 +5,6 @@ from gpuyard.hardware.machines import AttachableGpu, Ec2Type, GceType
 from gpuyard.hardware.settings import HardwareSettings
 
 HOURS_A_MONTH = 730
-"""What both clouds divide a monthly price by."""
+"""The hours that both clouds divide a monthly price by."""
 
 __all__ = ["HOURS_A_MONTH", "AttachableGpu", "Catalogue", "Ec2Type", "GceType", "HardwareSettings"]

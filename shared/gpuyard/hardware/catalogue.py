@@ -13,7 +13,7 @@ _NO_OFFERS: dict[str, Any] = {"zones_by_region": {}, "on_demand_prices": {}, "sp
 
 
 class Catalogue:
-    """Looks up machine types and prices. Whatever it doesn't know is None."""
+    """Looks up machine types and prices, and returns None for whatever it doesn't know."""
 
     def __init__(self, settings: HardwareSettings | None = None) -> None:
         self._settings = settings or HardwareSettings()
@@ -26,7 +26,7 @@ class Catalogue:
         return replace(base, **_shape(entry), **_offer(base, entry), **_ec2_parts(base, entry))
 
     def ec2_family(self, family: str) -> list[Ec2Type]:
-        """Every size of a family such as "g5", smallest first."""
+        """Lists every size of a family such as "g5", smallest first."""
         found = (self.ec2(name) for name in self.ec2_names() if name.startswith(f"{family}."))
         return sorted(filter(None, found), key=lambda machine: (machine.vcpus, machine.memory_mib, machine.name))
 
@@ -34,7 +34,7 @@ class Catalogue:
         return sorted({*table("ec2-types").names(), *self._settings.ec2})
 
     def ec2_names_like(self, name: str) -> list[str]:
-        """What may be suggested for a type that is unknown."""
+        """Lists the EC2 types to suggest in place of an unknown one."""
         return _similar_names(name, self.ec2_names(), ".")
 
     def gce(self, name: str) -> GceType | None:
@@ -49,7 +49,7 @@ class Catalogue:
         return sorted({*table("gce-types").names(), *self._settings.gce})
 
     def gce_names_like(self, name: str) -> list[str]:
-        """What may be suggested for a type that is unknown."""
+        """Lists the Compute Engine types to suggest in place of an unknown one."""
         return _similar_names(name, self.gce_names(), "-")
 
     def attachable_gpu(self, name: str) -> AttachableGpu | None:
@@ -63,7 +63,7 @@ class Catalogue:
         return sorted({*table("gce-attachable-gpus").names(), *self._settings.attachable_gpus})
 
     def price(self, item: str, region: str) -> float | None:
-        """US dollars for one unit of something other than a machine, such as "nat_gateway"."""
+        """Returns the US dollars for one unit of something other than a machine, such as "nat_gateway"."""
         if item in self._settings.prices:
             return self._settings.prices[item]
         rows = table("other-prices").rows(item)
@@ -71,7 +71,7 @@ class Catalogue:
 
 
 def _similar_names(name: str, names: list[str], separator: str) -> list[str]:
-    """Those of its family, else of its first letter: a name that merely looks alike can cost ten times as much."""
+    """Picks the names of the same family, or else first letter. A mere look-alike can cost ten times as much."""
     family = name.lower().partition(separator)[0] + separator
     return [each for each in names if each.startswith(family)] or [each for each in names if each[0] == family[0]]
 

@@ -37,11 +37,11 @@ class Offered:
     spot_prices: Mapping[str, float] = field(repr=False, compare=False)
 
     def zones(self, region: str) -> tuple[str, ...] | None:
-        """The zones that offer it: empty if the region doesn't, None if there is no data for the region."""
+        """Returns the zones that offer it: empty if the region doesn't, None if there is no data for the region."""
         return self.zones_by_region.get(region)
 
     def price(self, region: str, spot: bool = False) -> float | None:
-        """US dollars an hour, or None if unknown. Spot prices move, so ceilings use the on-demand price."""
+        """Returns US dollars an hour, or None if unknown. Spot prices move, so ceilings use the on-demand price."""
         prices = self.spot_prices if spot else self.on_demand_prices
         return prices.get(ANY_REGION, prices.get(region))
 
@@ -82,7 +82,7 @@ class Ec2Type(Machine):
 
     @property
     def usable_memory_mib(self) -> int:
-        """What ECS and Batch can give to jobs on one host, erring low."""
+        """The memory that ECS and Batch can give to jobs on one host, erring low."""
         return max(0, int(self.memory_mib * ECS_SHARE_OF_MEMORY) - ECS_RESERVED_MIB)
 
 
@@ -100,12 +100,12 @@ class GceType(Machine):
 
     @property
     def allocatable_cpus(self) -> float:
-        """What GKE offers to pods on one node, its own DaemonSets' included."""
+        """The CPUs that GKE offers to pods on one node, including its own DaemonSets."""
         return math.floor(round((self.vcpus - _reserved(self.vcpus, GKE_RESERVED_CPUS)) * 1000, 6)) / 1000
 
     @property
     def allocatable_memory_mib(self) -> int:
-        """What GKE offers to pods on one node, its own DaemonSets' included."""
+        """The memory that GKE offers to pods on one node, including its own DaemonSets."""
         capacity = self.memory_mib * (1 - KERNEL_SHARE_OF_MEMORY)
         return max(0, int(capacity - _reserved(self.memory_mib, GKE_RESERVED_MIB) - GKE_EVICTION_MIB))
 

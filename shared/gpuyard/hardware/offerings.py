@@ -1,4 +1,4 @@
-"""Whether an EC2 type can be had where the settings want it."""
+"""Checks that an EC2 type is offered where the settings want it."""
 
 from collections.abc import Iterable, Iterator
 

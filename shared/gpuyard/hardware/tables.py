@@ -37,11 +37,11 @@ def table(name: str) -> Table:
 
 @cache
 def dates() -> dict[str, str]:
-    """When each table's facts were true."""
+    """Returns the date of each table's data."""
     as_of: dict[str, str] = json.loads((DATA / "dates.json").read_text(encoding="utf-8"))
     return as_of
 
 
 def price_in(cell: str) -> float | None:
-    """A blank is an unknown price, never zero."""
+    """Parses a price. A blank cell is an unknown price, never zero."""
     return float(cell) if cell else None

@@ -14,7 +14,7 @@ MOST_FILES = 200
 
 
 def read(root: Path, project: str, listed: Iterable[str]) -> dict[str, bytes]:
-    """By path in the pod. A file keeps its name, and a folder its name and layout."""
+    """Reads a job's files, by their paths in the pod. A file keeps its name, and a folder its name and layout."""
     files: dict[str, bytes] = {}
     for entry in listed:
         try:
@@ -33,7 +33,7 @@ def read(root: Path, project: str, listed: Iterable[str]) -> dict[str, bytes]:
 
 
 def key_of(path: str) -> str:
-    """A ConfigMap's keys hold no slash and few other characters."""
+    """Returns a file's key in the ConfigMap: its path, or a digest if a key can't hold those characters."""
     if re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,200}", path):
         return path
     return f"-{hashlib.sha256(path.encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""What each backend refuses of a job, whether it comes from a settings file or from `yard job submit`."""
+"""Validates a job against each backend's limits, whether it comes from settings or from `yard job submit`."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -10,9 +10,9 @@ from gpuyard.limits.batch import Need
 from gpuyard.settings.units import MIB
 
 ROOM_FOR_OWN_SETTINGS = 2000
-"""What the variables that we and Batch add may take of a task's overrides."""
+"""The bytes of a task's overrides that are kept for the variables that we and Batch add."""
 ROOM_FOR_THE_LAUNCHER = 3300
-"""What the script that fetches it takes besides."""
+"""The further bytes that the script that fetches the launcher takes."""
 ROOM_FOR_A_VARIABLE = 24
 PLACEHOLDER = "Ref::"
 
@@ -64,7 +64,7 @@ def on_batch_hosts(key: Key, job: Job) -> Iterator[Problem]:
 
 
 def on_fargate_queue(key: Key, job: Job, need: Need, most_vcpus: int) -> Iterator[Problem]:
-    """`most_vcpus` is the highest ceiling of the queue's pools, or 0 if none is known."""
+    """Validates a job for a Fargate queue. `most_vcpus` is its pools' highest ceiling, or 0 if unknown."""
     yield from on_fargate(key, need)
     if job.shared_memory:
         yield Problem((*key, "sharedMemory"), "Fargate can't size /dev/shm. Remove this, or use a pool of hosts.")

@@ -75,7 +75,7 @@ class Container(Section):
         return {name: value for name, value in sorted(self.env.items()) if isinstance(value, SecretText)}
 
     def image_problems(self, key: Key, environment: Environment) -> Iterator[Problem]:
-        """`key` ends in the job's name. An exemption is left to the packs, which also say when it has expired."""
+        """Refuses an unpinned image. `key` ends in the job's name. Exempted jobs are left to the policy packs."""
         exempted = (each.resource for each in environment.exemptions if each.rule == images.PINNING_RULE)
         if images.is_pinned(self.image) or any(
             fnmatchcase(str(key[-1]), resource.partition("/")[2].partition("@")[0]) for resource in exempted
@@ -113,11 +113,11 @@ class Job(Container):
 
     @property
     def plain_env(self) -> dict[str, str]:
-        """With what the launcher must know of these settings on any backend."""
+        """The variables that aren't secret, with those that pass these settings to the launcher."""
         return super().plain_env | ({"GPUYARD_IDLE_SECONDS": str(self.idle_timeout)} if self.idle_timeout else {})
 
     def common_problems(self, key: Key, environment: Environment) -> Iterator[Problem]:
-        """What is wrong wherever the job runs."""
+        """Finds the problems that apply on every backend."""
         yield from environment.team_problems((*key, "team"), self.team)
         yield from self.image_problems(key, environment)
         if self.mode is Mode.DISTRIBUTED and not self.command:

@@ -11,9 +11,9 @@ from pydantic.alias_generators import to_camel
 from gpuyard.jobs.model import Mode
 
 CONFIG_MAP = "gpuyard-jobs"
-"""One in each namespace, with a `KubernetesJob` under each job's name."""
+"""The ConfigMap in each namespace that holds a `KubernetesJob` under each job's name."""
 CANCEL_REASON = "Cancelled with yard job cancel"
-"""Batch reports a cancelled job as failed, and this tells the two apart."""
+"""The status reason that tells a cancelled job from a failed one, which Batch reports alike."""
 MAX_PARAMETER_BYTES = 4096
 """The size of a standard SSM parameter. Each job has its own, so their number doesn't count against it."""
 
@@ -33,7 +33,7 @@ class HostShape(Published):
     name: str
     """The machine type."""
     vcpus: float
-    """What is left for jobs, as is the memory."""
+    """The vCPUs that are left for jobs."""
     usable_memory_mib: int
     gpus: int = 0
     max_hosts: int
@@ -58,7 +58,7 @@ class Runnable(Published):
     checkpoint_uri: str | None = None
     """The job's folder. Each submitted run gets a folder of its own inside it."""
     hosts: tuple[HostShape, ...] = ()
-    """Empty where they aren't known, as on somebody else's cluster."""
+    """The kinds of host that it may run on. Empty where they aren't known, as on somebody else's cluster."""
     wait_seconds: int | None = None
     """How long a distributed job's workers wait for each other."""
     takes_code: bool = False
@@ -91,7 +91,7 @@ class Record(Published):
 class KubernetesJob(Runnable):
     namespace: str
     manifests: tuple[dict[str, Any], ...]
-    """The Job's template comes first. `gpuyard.jobs.workloads.run_of` makes a run from it."""
+    """The manifests, with the Job's template first. `gpuyard.jobs.workloads.run_of` makes a run from it."""
     log_view: str | None = None
     """Where Cloud Logging keeps the output of the team's pods."""
 
@@ -100,7 +100,7 @@ class BatchPool(Published):
     name: str
     max_vcpus: int
     instance_types: tuple[str, ...] = ()
-    """Empty on Fargate. Their shapes would outgrow the parameter, so `yard` takes them from the catalogue."""
+    """The types' names, or none on Fargate. Their shapes wouldn't fit, so `yard` asks the catalogue."""
     block: str | None = None
     """The Capacity Block that its hosts launch into."""
 
@@ -130,7 +130,7 @@ class BatchJob(AwsJob):
     share_identifier: str
     pools: tuple[BatchPool, ...]
     attempts: int = 1
-    """The definition's. A researcher's `yard` 0.2 submits with this many, so without it a reclaim would end the run."""
+    """The definition's attempts. `yard` 0.2 submits with this many, so without it a reclaim would end a run."""
     queues: tuple[str, ...] = ()
     """The queues that its team may use and that can run it, by their names in the settings."""
 

@@ -1,4 +1,4 @@
-"""One run on Kubernetes, made from a job's template. `k8s-jobs` and `yard job submit` both start runs this way."""
+"""Makes one Kubernetes run from a job's template. `k8s-jobs` and `yard job submit` both start runs this way."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -18,11 +18,11 @@ Manifest = dict[str, Any]
 
 JOB, TEAM, POOL = "gpuyard/job", "gpuyard/team", "gpuyard/pool"
 NO_POOL = "cluster"
-"""Stands for the pool where the nodes aren't known."""
+"""The stand-in for a pool's name where the nodes aren't known."""
 MOST_GPUS = "gpuyard/most-gpus"
-"""An annotation of the quota that counts a team's GPUs in a pool: the pool's ceiling."""
+"""The annotation that gives a pool's ceiling, on the quota that counts a team's GPUs in that pool."""
 CHECKPOINT_ROOT = "gpuyard/checkpoint-root"
-"""An annotation: the address of what is mounted at CHECKPOINTS."""
+"""The annotation that gives the address of what is mounted at CHECKPOINTS."""
 RUN_LABEL = "batch.kubernetes.io/job-name"
 INDEX = "batch.kubernetes.io/job-completion-index"
 CONTAINER = "worker"
@@ -44,7 +44,7 @@ def namespace_of(team: str) -> str:
 
 
 def account_name(names: Names) -> str:
-    """The pods' ServiceAccount. Google tells no two clusters of a project apart, so the stack is in the name."""
+    """Names the pods' ServiceAccount. It holds the stack, as Google can't tell a project's clusters apart."""
     return names.of("jobs")
 
 
@@ -53,7 +53,7 @@ def cluster_name(names: Names) -> str:
 
 
 def gke_context(gcp: Gcp, names: Names) -> str:
-    """What `gcloud container clusters get-credentials` calls the cluster."""
+    """Returns the name that `gcloud container clusters get-credentials` gives the cluster."""
     return f"gke_{gcp.project}_{gcp.region}_{cluster_name(names)}"
 
 
@@ -62,7 +62,7 @@ def index_of(pod: Manifest) -> int:
 
 
 def literal(text: str) -> str:
-    """Keeps a kubelet from reading `$(NAME)` as a variable and `$$` as one dollar."""
+    """Escapes text, so that a kubelet doesn't read `$(NAME)` as a variable and `$$` as one dollar."""
     return text.replace("$", "$$") if "$(" in text or "$$" in text else text
 
 
@@ -72,7 +72,7 @@ def as_written(text: str) -> str:
 
 
 def launch(pod: Manifest) -> None:
-    """Has the launcher run the pod's `args`."""
+    """Edits a pod so that the launcher runs its `args`."""
     container = pod["containers"][0]
     container["command"] = ["python3", f"{LAUNCHER_FOLDER}/{LAUNCHER_FILE}"]
     container["volumeMounts"].append({"name": "launcher", "mountPath": LAUNCHER_FOLDER})
@@ -96,7 +96,7 @@ def is_launched(pod: Manifest) -> bool:
 
 
 def run_of(template: Manifest, job: Runnable, name: str, env: Mapping[str, str] | None = None) -> list[Manifest]:
-    """The Job, then its Service if it has one. `job` gives the size, and `env` is laid over the template's."""
+    """Builds a run's Job, then its Service if it has one. `job` gives the size; `env` overrides the template's."""
     run = deepcopy(template)
     run["metadata"]["name"] = name
     pod = run["spec"]["template"]["spec"]

@@ -20,7 +20,7 @@ MAX_DEFINITION_BYTES = 24 * 1024
 MAX_OVERRIDES_BYTES = 8192
 """ECS's limit on what one task overrides. Batch accepts more, and the job then fails as it starts."""
 FARGATE_STOP_SECONDS, HOST_STOP_SECONDS = 30, 120
-"""From SIGTERM to SIGKILL. Batch can't change the first, and our pools' boot script sets the second."""
+"""The time from SIGTERM to SIGKILL. Batch can't change the first, and our pools' boot script sets the second."""
 SPOT_NOTICE_SECONDS = 120
 MIN_STUCK_SECONDS, MAX_STUCK_SECONDS = 600, 24 * 3600
 MIN_WEIGHT_FACTOR, MAX_WEIGHT_FACTOR = 0.0001, 999.9999
@@ -30,7 +30,7 @@ MAX_UPDATE_GRACE_MINUTES = 360
 DEFAULT_SHARED_MEMORY_MIB = 64
 
 IN_PLACE_STRATEGIES = frozenset({"BEST_FIT_PROGRESSIVE", "SPOT_CAPACITY_OPTIMIZED", "SPOT_PRICE_CAPACITY_OPTIMIZED"})
-"""With any other allocation strategy, or with a service role of one's own, most edits replace the pool."""
+"""The allocation strategies under which Batch edits a pool in place, unless it has its own service role."""
 MISCONFIGURATION_REASONS = (
     "MISCONFIGURATION:COMPUTE_ENVIRONMENT_MAX_RESOURCE",
     "MISCONFIGURATION:JOB_RESOURCE_REQUIREMENT",
@@ -75,7 +75,7 @@ def fits(need: Need, host: Host) -> bool:
 
 
 def misfit(need: Need, hosts: Sequence[Host]) -> tuple[str, str] | None:
-    """The resource ("gpus", "cpus" or "memory") that no single host has enough of, and the most on offer, in words."""
+    """Names the resource ("gpus", "cpus" or "memory") that no host has enough of, and the most on offer."""
     if not hosts or any(fits(need, host) for host in hosts):
         return None
     with_gpus = [host for host in hosts if host.gpus >= need.gpus]
@@ -91,20 +91,20 @@ def misfit(need: Need, hosts: Sequence[Host]) -> tuple[str, str] | None:
 
 
 def share_of_host(host: Host, *, gpus: int, vcpus: float | None = None) -> Need:
-    """The part of a host that goes with so many of its GPUs, or else with so many of its vCPUs."""
+    """Returns the part of a host that goes with so many of its GPUs, or else with so many of its vCPUs."""
     part, whole = (gpus, host.gpus) if gpus else (vcpus or host.vcpus, host.vcpus)
     return Need(max(1, int(host.vcpus * part // whole)), int(host.usable_memory_mib * part // whole), gpus)
 
 
 def vcpus_for_gpus(max_gpus: int, hosts: Iterable[Host]) -> int:
-    """The `maxvCpus` under which even the type with the most GPUs to a vCPU stays within `max_gpus`."""
+    """Returns the `maxvCpus` that keeps even the type with the most GPUs to a vCPU within `max_gpus`."""
     return min(max_gpus * host.vcpus // host.gpus for host in hosts if host.gpus)
 
 
 def worst_case(
     max_vcpus: int, hosts: Sequence[AnyHost], value: Callable[[AnyHost], float], *, overshoots: bool = True
 ) -> float:
-    """An upper bound on the sum of `value` over a pool's hosts, which is exact for a pool of one type.
+    """Returns an upper bound on the sum of `value` over a pool's hosts, which is exact for a pool of one type.
 
     Batch may pass `maxvCpus` by one host, unless the pool is on demand and allocates by BEST_FIT.
     """
@@ -127,14 +127,14 @@ def most_gpus(max_vcpus: int, hosts: Sequence[Host], *, overshoots: bool = True)
 def most_usd_per_hour(
     max_vcpus: int, hosts: Sequence[AnyHost], price: Callable[[AnyHost], float | None], *, overshoots: bool = True
 ) -> float | None:
-    """None when any type's price is unknown."""
+    """Returns what a full pool can cost an hour, or None if any type's price is unknown."""
     if any(price(host) is None for host in hosts):
         return None
     return worst_case(max_vcpus, hosts, lambda host: price(host) or 0, overshoots=overshoots)
 
 
 def image_problem(image_type: str, instance_type: str) -> str | None:
-    """Why Batch's image of this type can't run an instance type or family, if it can't."""
+    """Says why Batch's image of this type can't run an instance type or family, if it can't."""
     family = instance_type.partition(".")[0]
     if image_type == GPU_IMAGE and family in FAMILIES_WITHOUT_GPU_IMAGE:
         return f"Batch's GPU image, {GPU_IMAGE}, doesn't support {family}. Use g4dn, g5, g6, p4d or a newer family."
@@ -167,12 +167,12 @@ def is_multipart(user_data: str) -> bool:
 
 
 def share_identifier(team: str) -> str:
-    """A team's name in letters and digits. Names are lower case, so `a-b` and `ab` stay apart as `aXb` and `ab`."""
+    """Spells a team's name in letters and digits. Names are lower case, so `a-b` becomes `aXb` and stays unique."""
     return re.sub(r"[^A-Za-z0-9]", "X", team)
 
 
 def weight_factor(share: float) -> float:
-    """Batch gives more to the share with the smaller factor."""
+    """Converts a team's share to Batch's weight factor, of which a smaller one gets more."""
     return min(max(round(1 / share, 4), MIN_WEIGHT_FACTOR), MAX_WEIGHT_FACTOR)
 
 

@@ -19,7 +19,7 @@ class Iops:
     most: int
     per_gib: int
     default: int | None = None
-    """What a volume of any size gets when it names none. None: it must name them."""
+    """The IOPS of a volume that sets none, or None if it must set them."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class VolumeType:
     min_gib: int
     max_gib: int
     iops: Iops | None = None
-    """None: performance follows from the size and can't be set."""
+    """The IOPS that can be set, or None if they follow from the size."""
 
 
 TYPES = {
@@ -49,7 +49,7 @@ class Fault(NamedTuple):
 def faults(
     volume_type: str, size_gib: float | None, iops: float | None = None, throughput: float | None = None
 ) -> Iterator[Fault]:
-    """Why EBS would refuse this volume, and which value to change.
+    """Says why EBS would refuse this volume, and which value to change.
 
     None means "not set"; a volume made from a snapshot needs no size. A type outside TYPES isn't validated.
     """
@@ -71,7 +71,7 @@ def faults(
 def problems(
     volume_type: str, size_gib: float | None, iops: float | None = None, throughput: float | None = None
 ) -> Iterator[str]:
-    """The messages of `faults`."""
+    """Yields only the messages of `faults`."""
     return (fault.message for fault in faults(volume_type, size_gib, iops, throughput))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 MAX_USER_DATA_BYTES = 16 * 1024
-"""Before it is encoded in base64."""
+"""The size limit of user data, before it is encoded in base64."""
 
 # By the letters that start a family's name.
 OTHER_ACCELERATORS = {
@@ -17,12 +17,12 @@ OTHER_ACCELERATORS = {
 
 
 def series_of(instance_type: str) -> str:
-    """`trn` for trn1n.32xlarge, and `t` for t3."""
+    """Returns the letters that start a type's name: `trn` for trn1n.32xlarge, and `t` for t3."""
     return "".join(takewhile(str.isalpha, instance_type))
 
 
 def stock_image_problems(instance_type: str) -> Iterator[str]:
-    """For a host on Amazon's image for CPUs or for NVIDIA's GPUs."""
+    """Refuses a type whose accelerators have no driver in Amazon's images for CPUs and NVIDIA's GPUs."""
     if chips := OTHER_ACCELERATORS.get(series_of(instance_type)):
         yield (
             f"{instance_type} has {chips}, and would get an image without their drivers. "
@@ -31,6 +31,6 @@ def stock_image_problems(instance_type: str) -> Iterator[str]:
 
 
 def batch_type_problems(instance_type: str) -> Iterator[str]:
-    """For a type or a family in a Batch pool."""
+    """Refuses a type or a family that a Batch pool can't have."""
     if series_of(instance_type) in ("t", "mac"):
         yield f"Batch takes no burstable or Mac type, and {instance_type} is one. Use an m, c or r type, such as m6i."

@@ -6,7 +6,7 @@ CPU_UNITS_PER_VCPU = 1024
 MIN_DISK_GIB, MAX_DISK_GIB = 21, 200
 """The range of `ephemeralStorage`; without it a task has 20 GiB."""
 MAX_RUN_SECONDS = 14 * 24 * 3600
-"""Batch doesn't promise that a job on Fargate lasts any longer."""
+"""The longest that Batch promises a job on Fargate can run."""
 MAX_STOP_SECONDS = 120
 MAX_DEFINITION_BYTES = 64 * 1024
 
@@ -28,13 +28,13 @@ def is_offered(vcpus: float, memory_mib: int) -> bool:
 
 
 def smallest_size(vcpus: float = 0, memory_mib: int = 0) -> tuple[float, int] | None:
-    """The least vCPUs and MiB on offer that cover both needs."""
+    """Returns the least vCPUs and MiB on offer that cover both needs."""
     sizes = ((cpus, memory) for cpus, offered in MEMORY_MIB.items() for memory in offered)
     return next(((cpus, memory) for cpus, memory in sizes if cpus >= vcpus and memory >= memory_mib), None)
 
 
 def problems(vcpus: float, memory_mib: int, gpus: int = 0) -> Iterator[str]:
-    """Why Fargate can't run a container of this size, each with what would work."""
+    """Says why Fargate can't run a container of this size, and what would work."""
     if gpus:
         yield "Fargate has no GPUs. Run this on a pool of EC2 hosts, or ask for none."
     if is_offered(vcpus, memory_mib):
@@ -56,7 +56,7 @@ def usd_per_hour(vcpus: float, memory_mib: int, vcpu_price: float | None, gib_pr
 
 
 def most_usd_per_hour(max_vcpus: float, vcpu_price: float | None, gib_price: float | None) -> float | None:
-    """What a pool costs when it is full of the sizes with the most memory to a vCPU."""
+    """Returns what a pool costs when it is full of the sizes with the most memory to a vCPU."""
     mib_per_vcpu = max(offered[-1] / cpus for cpus, offered in MEMORY_MIB.items())
     return usd_per_hour(max_vcpus, int(max_vcpus * mib_per_vcpu), vcpu_price, gib_price)
 

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
 NFS_PORT = 2049
 LUSTRE_PORTS = ((988, 988), (1018, 1023))
-"""Ranges of TCP ports, between its servers as well as from its clients."""
+"""The ranges of TCP ports that Lustre uses, between its servers as well as from its clients."""
 LUSTRE_THROUGHPUTS = {
     ("PERSISTENT_2", "SSD"): (125, 250, 500, 1000),
     ("PERSISTENT_1", "SSD"): (50, 100, 200),
     ("PERSISTENT_1", "HDD"): (12, 40),
 }
-"""MB/s for each TiB. Scratch file systems take none."""
+"""The MB/s for each TiB on offer, by deployment and storage type. Scratch file systems take none."""
 LUSTRE_ON_FARGATE = "Fargate can't mount Lustre, which needs a client on the host. Use an EC2 pool, or EFS."
 LUSTRE_BACKUP_WITH_SOURCE = "FSx makes no backups of a file system that is linked to a bucket."
 LONGEST_LUSTRE_BACKUP_DAYS = 90
@@ -26,14 +26,14 @@ REGIONAL_FILESTORE_TIERS = ("REGIONAL", "ENTERPRISE")
 
 @dataclass(frozen=True)
 class Sizes:
-    """GiB, from `least` to `most` in steps."""
+    """A range of sizes in GiB, from `least` to `most` in steps."""
 
     least: int
     most: float
     step: int
 
     def around(self, gib: float) -> set[int]:
-        """The nearest sizes below and above, as far as there are any."""
+        """Returns the nearest sizes below and above, as far as there are any."""
         steps = (min(max(gib, self.least), self.most) - self.least) / self.step
         return {self.least + self.step * rounded(steps) for rounded in (math.floor, math.ceil)}
 
@@ -81,7 +81,7 @@ def filestore_size_problems(gib: float, tier: str = "ZONAL") -> Iterator[str]:
 
 
 def filestore_growth_problems(old_gib: float, new_gib: float, tier: str = "ZONAL") -> Iterator[str]:
-    """An instance stays in the range of sizes that it was created in."""
+    """Refuses to grow an instance beyond the range of sizes that it was created in."""
     for sizes in _filestore_sizes(tier):
         if sizes.least <= old_gib <= sizes.most < new_gib:
             yield (
@@ -91,7 +91,7 @@ def filestore_growth_problems(old_gib: float, new_gib: float, tier: str = "ZONAL
 
 
 def lustre_price_item(throughput: float | None, deployment: str = "PERSISTENT_2") -> str:
-    """Its row of the catalogue's prices, for a GiB and a month."""
+    """Names the catalogue's price for a GiB-month of this kind of Lustre."""
     return "lustre_scratch" if deployment.startswith("SCRATCH") else f"lustre_{throughput or 0:g}"
 
 
@@ -100,7 +100,7 @@ def filestore_price_item(tier: str) -> str:
 
 
 def usd_per_hour(catalogue: "Catalogue", item: str, region: str, gib: float) -> float | None:
-    """Lustre and Filestore bill their whole size, used or not. EFS bills what it holds, as `efs_storage`."""
+    """Returns the hourly price of Lustre or Filestore, which bill their whole size, used or not."""
     from gpuyard.hardware import HOURS_A_MONTH
 
     price = catalogue.price(item, region)

@@ -26,14 +26,14 @@ NO_HYPERDISK = ("e2-", "n1-")
 
 GPU_RESOURCE = "nvidia.com/gpu"
 SPOT_GRACE_SECONDS = 15
-"""What a preempted spot node gives its pods, whatever their grace period."""
+"""The time that a preempted spot node gives its pods, whatever their grace period."""
 SPOT_LABEL = "cloud.google.com/gke-spot"
 FLEX_START_LABEL = "cloud.google.com/gke-flex-start"
 DRIVER_LIBRARIES = "/usr/local/nvidia/lib64"
 
 
 def node_prefix_length(pods_per_node: int = DEFAULT_PODS_PER_NODE) -> int:
-    """The size of one node's slice of the pod range: twice its pods, rounded up to a power of two."""
+    """Returns the prefix length of a node's slice of the pod range: twice its pods, up to a power of two."""
     return 32 - (2 * max(pods_per_node, 1) - 1).bit_length()
 
 
@@ -42,7 +42,7 @@ def pod_addresses(nodes: int, pods_per_node: int = DEFAULT_PODS_PER_NODE) -> int
 
 
 def addresses_in(cidr: str) -> int:
-    """Takes `10.32.0.0/14`, or the bare `/14` that lets GKE choose. Raises ValueError on anything else."""
+    """Counts the addresses of `10.32.0.0/14`, or of a bare `/14`. Raises ValueError on anything else."""
     return ipaddress.IPv4Network(f"0.0.0.0{cidr}" if cidr.startswith("/") else cidr, strict=False).num_addresses
 
 
@@ -51,7 +51,7 @@ def prefix_length_for(addresses: int) -> int:
 
 
 def pod_range_problems(pod_cidr: str, pools: Sequence[tuple[int, int]]) -> Iterator[str]:
-    """`pools` holds each pool's most nodes over all its zones, and its pods per node."""
+    """Checks that the pod range has room for `pools`, each given as its most nodes and its pods per node."""
     needed = sum(pod_addresses(nodes, pods) for nodes, pods in pools)
     if needed > addresses_in(pod_cidr):
         slices = " or ".join(sorted({f"/{node_prefix_length(pods)}" for _, pods in pools}))
@@ -75,7 +75,7 @@ def node_range_problems(node_cidr: str, nodes: int) -> Iterator[str]:
 def flex_start_problems(
     *, autoscaling: bool, reservation: str | None, spot: bool, auto_repair: bool, max_run_seconds: float | None = None
 ) -> Iterator[str]:
-    """For a flex-start pool. `reservation` is its consumeReservationType."""
+    """Validates a flex-start pool. `reservation` is its consumeReservationType."""
     if not autoscaling:
         yield "Only the autoscaler can ask for flex-start nodes. Turn autoscaling on."
     if reservation != "NO_RESERVATION":
@@ -95,7 +95,7 @@ def compact_placement_problems(zones: Sequence[str]) -> Iterator[str]:
 
 
 def zone_problems(what: str, zones: Sequence[str], offered: Sequence[str]) -> Iterator[str]:
-    """`what` is a machine type or an attached GPU, and `offered` the zones of the region that have it."""
+    """Refuses the zones that aren't among those that offer `what`, a machine type or an attached GPU."""
     if missing := [zone for zone in zones if zone not in offered]:
         fix = f"Use {', '.join(offered)}." if offered else "Choose another type or region."
         yield f"{what} is not offered in {', '.join(missing)}. {fix}"
@@ -104,7 +104,7 @@ def zone_problems(what: str, zones: Sequence[str], offered: Sequence[str]) -> It
 def accelerator_problems(
     machine_type: str, built_in: str | None, built_in_count: int, accelerator: str, count: int
 ) -> Iterator[str]:
-    """For a pool that names an accelerator. `built_in` is what the catalogue says the machine type comes with."""
+    """Checks a pool's accelerator against its machine type. `built_in` is the GPU that the type comes with."""
     if built_in is None:
         if not machine_type.startswith(("n1-", "custom-")):
             yield f"GPUs attach only to n1 machines, not to {machine_type}. Use an n1 type, or one that has GPUs."
@@ -116,7 +116,7 @@ def accelerator_problems(
 
 
 def attached_gpu_problems(accelerator: str, count: int, counts: Sequence[int], vcpus: int) -> Iterator[str]:
-    """For GPUs attached to an n1 machine. `counts` are the numbers in which the catalogue offers them."""
+    """Validates the GPUs attached to an n1 machine. `counts` are the numbers in which they are offered."""
     most_vcpus = MOST_VCPUS_WITH_GPUS.get(accelerator, {}).get(count)
     if count not in counts:
         yield f"{accelerator} can't be attached {count} at a time. Use one of {', '.join(map(str, counts))}."
@@ -133,7 +133,7 @@ def on_demand_problems(machine_type: str) -> Iterator[str]:
 
 
 def disk_problems(machine_type: str, disk_type: str) -> Iterator[str]:
-    """For a boot disk. An empty `disk_type` leaves the choice to Google."""
+    """Checks that the machine type takes this type of boot disk. An empty one leaves the choice to Google."""
     if disk_type.startswith("pd-") and machine_type.startswith(ONLY_HYPERDISK):
         yield f"{machine_type} takes only Hyperdisk. Use hyperdisk-balanced."
     elif disk_type == "pd-standard" and machine_type.startswith(NO_STANDARD_DISK):

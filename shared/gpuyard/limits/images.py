@@ -1,4 +1,4 @@
-"""Which names of container images stay the same from one pull to the next."""
+"""Tells whether an image's name is pinned, so that every pull gets the same image."""
 
 import re
 

@@ -23,7 +23,7 @@ _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 
 def quantity(value: object) -> float | None:
-    """`500m`, `16Gi`, `1e3` or a number, as Kubernetes reads it. None if Kubernetes wouldn't."""
+    """Parses `500m`, `16Gi`, `1e3` or a number as Kubernetes does. Returns None if Kubernetes would refuse it."""
     found = _QUANTITY.fullmatch(str(value))
     if found is None:
         return None
@@ -33,7 +33,7 @@ def quantity(value: object) -> float | None:
 
 
 def memory_quantity(size: int) -> str:
-    """Bytes, spelt the way the API server echoes them, so that no later diff shows a change."""
+    """Spells bytes the way the API server echoes them, so that no later diff shows a change."""
     for suffix, factor in reversed(_BINARY.items()):
         if size and size % int(factor) == 0:
             return f"{size // int(factor)}{suffix}"
@@ -41,7 +41,7 @@ def memory_quantity(size: int) -> str:
 
 
 def cpu_quantity(cpus: float) -> str:
-    """CPUs, spelt the way the API server echoes them."""
+    """Spells CPUs the way the API server echoes them."""
     millis = max(round(cpus * 1000), 1)
     return f"{millis}m" if millis % 1000 else count_quantity(millis // 1000)
 
@@ -64,7 +64,7 @@ def memory_problems(value: object) -> Iterator[str]:
 
 
 def gpu_problems(request: object, limit: object) -> Iterator[str]:
-    """A container's request and limit for GPUs, each None when left out."""
+    """Validates a container's request and limit for GPUs, each None when left out."""
     if limit is None:
         if request is not None:
             yield "Kubernetes refuses a GPU request without a limit. Set the limit to the same number."
@@ -75,7 +75,7 @@ def gpu_problems(request: object, limit: object) -> Iterator[str]:
 
 
 def workers_on_a_node(node: tuple[float, int, int], pod: tuple[float, int, int]) -> int:
-    """Each is CPUs, MiB and GPUs. The pod's include its sidecar's."""
+    """Counts the pods that fit a node. Both are given as CPUs, MiB and GPUs, and the pod's include its sidecar."""
     return min(int(round(offered / wanted, 6)) for offered, wanted in zip(node, pod, strict=True) if wanted)
 
 

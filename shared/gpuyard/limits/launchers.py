@@ -1,4 +1,4 @@
-"""What a command asks of torchrun, accelerate or deepspeed, and whether that agrees with the job's size."""
+"""Parses the options that a command gives torchrun, accelerate or deepspeed, and checks them against the job's size."""
 
 import re
 import shlex
@@ -34,14 +34,14 @@ LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|0\.0\.0\.0)(:\S*)?")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 SEPARATORS = ";&|\n"
 COMPUTED = "$"
-"""Stands for a variable whose value is known only as the job runs."""
+"""The stand-in for a value that is known only as the job runs."""
 
 
 @dataclass(frozen=True)
 class Launch:
     program: str
     options: Mapping[str, str]
-    """By torchrun's names, with its PET_ variables folded in."""
+    """The options, under torchrun's names, including those that PET_ variables set."""
 
     def count(self, option: str) -> int | None:
         return _count(self.options.get(option, ""))
@@ -52,14 +52,14 @@ class Launch:
 
     @property
     def nodes(self) -> tuple[int, int] | None:
-        """The fewest and the most, if the command spells them out."""
+        """The fewest and the most nodes, if the command spells them out."""
         least, _, most = self.options.get("nnodes", "").partition(":")
         first, last = _count(least), _count(most or least)
         return None if first is None or last is None else (first, last)
 
     @property
     def processes(self) -> int | None:
-        """On each node. accelerate counts those of all nodes."""
+        """How many processes start on each node. accelerate's own option counts those of all nodes."""
         if self.program != "accelerate":
             return self.count("nproc-per-node")
         total, nodes = self.count("num-processes"), self.count("nnodes")
@@ -73,12 +73,12 @@ class Launch:
 
     @property
     def ranks_are_fixed(self) -> bool:
-        """Otherwise the workers draw their ranks as they meet."""
+        """Whether the command gives each worker's rank. Otherwise the workers draw their ranks as they meet."""
         return self.options.get("rdzv-backend", "static") == "static"
 
 
 def launches(command: Sequence[str], variables: Mapping[str, str] | None = None) -> list[Launch]:
-    """The launchers that a command starts, itself or in the script of a `sh -c`."""
+    """Finds each call of torchrun, accelerate or deepspeed in a command, or in the script of its `sh -c`."""
     found, known = [], dict(variables or {})
     for words in _commands(list(command)):
         while words and (words[0] in WRAPPERS or ASSIGNMENT.fullmatch(words[0])):
@@ -96,7 +96,7 @@ def launches(command: Sequence[str], variables: Mapping[str, str] | None = None)
 
 
 def gpu_problems(launch: Launch, gpus: int) -> Iterator[str]:
-    """For a worker with so many GPUs. One with none may run any number of processes."""
+    """Checks a worker's processes against its GPUs. A worker without GPUs may run any number of them."""
     if gpus and (launch.processes or 0) > gpus:
         unit = "GPUs" if gpus > 1 else "GPU"
         yield (
@@ -108,7 +108,7 @@ def gpu_problems(launch: Launch, gpus: int) -> Iterator[str]:
 
 
 def peer_problems(launch: Launch, workers: int) -> Iterator[str]:
-    """For a run of so many workers, which all have this command."""
+    """Checks that so many workers, which all run this command, would find each other and train together."""
     program = launch.program
     if workers > 1 and launch.standalone:
         yield f"With --standalone, each of the {workers} workers would train alone. Remove it."
@@ -121,7 +121,7 @@ def peer_problems(launch: Launch, workers: int) -> Iterator[str]:
 
 
 def job_problems(command: Sequence[str], variables: Mapping[str, str], gpus: int, workers: int) -> Iterator[str]:
-    """`workers` is 1 unless the job is distributed."""
+    """Checks a command against the job's GPUs and workers. `workers` is 1 unless the job is distributed."""
     for launch in launches(command, variables):
         yield from gpu_problems(launch, gpus)
         yield from peer_problems(launch, workers)
@@ -170,7 +170,7 @@ def _program(words: list[str]) -> tuple[str, list[str]] | None:
 
 
 def _options(arguments: list[str], switches: Sequence[str]) -> dict[str, str]:
-    """Those before the script's name. What follows it is the script's own."""
+    """Parses the options before the script's name. What follows it is the script's own."""
     options, rest = {}, iter(arguments)
     for word in rest:
         if not word.startswith("-"):

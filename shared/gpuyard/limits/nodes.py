@@ -20,7 +20,7 @@ def gke_labels(
     architecture: str | None = None,
     zones: Collection[str] = (),
 ) -> Labels:
-    """`accelerator` may be None, for unknown, on a pool with GPUs."""
+    """Returns the labels of a GKE pool's nodes. On a pool with GPUs, an `accelerator` of None is unknown."""
     labels: Labels = {
         **dict.fromkeys(TYPE_LABELS, (machine_type,)),
         "cloud.google.com/machine-family": ("n1" if machine_type.startswith("custom") else machine_type.split("-")[0],),

@@ -1,4 +1,4 @@
-"""Whether an image's address in the environment's own registry names a repository that exists."""
+"""Checks that an image in the environment's own registry names a repository that exists."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,7 +6,7 @@ from gpuyard.errors import suggestion
 
 
 def repository_problems(image: str, start: str, repositories: Mapping[str, str]) -> Iterator[str]:
-    """`start` is how the URL of each of the environment's repositories begins, and `repositories` has them by name."""
+    """Refuses an image that isn't in one of `repositories`, whose URLs all begin with `start`."""
     if not image.startswith(start):
         return
     address = start + image.removeprefix(start).partition("@")[0].partition(":")[0]

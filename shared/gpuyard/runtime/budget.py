@@ -1,4 +1,4 @@
-"""Holds one stack and the others that are deployed to the environment's budget. A policy sees one stack at a time."""
+"""Keeps all deployed stacks together within the environment's budget. A policy would see only one stack."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -14,7 +14,7 @@ from gpuyard.settings import layout
 
 
 def refusal(context: Context, forecast: Forecast) -> Iterator[str]:
-    """A stack that doesn't grow is let through, or an environment could never get back under its budget."""
+    """Says why a stack would exceed the budget. One that doesn't grow passes, so that an excess can be undone."""
     budget, others = context.environment.budget, cache(lambda: dict(_other_stacks(context)))
     for key, field, limit, shown in (
         ("maxUsdPerHour", "max_usd_per_hour", budget.max_usd_per_hour, "${:,.2f} an hour".format),

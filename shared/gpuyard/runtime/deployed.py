@@ -1,4 +1,4 @@
-"""The state of the stack that the program is running as."""
+"""Reads the state of the stack that the program is running as."""
 
 import os
 import shutil
@@ -17,12 +17,12 @@ LANGUAGE_HOST_SCRIPT = "pulumi-language-python-exec"
 
 
 def starting_command() -> list[str]:
-    """The script with which Pulumi's CLI started this program, and its arguments. On mocks there is none."""
+    """Returns the script with which Pulumi's CLI started this program, and its arguments. Empty on mocks."""
     return list(dropwhile(lambda word: not word.endswith(LANGUAGE_HOST_SCRIPT), sys.orig_argv))
 
 
 def deployed_state() -> State:
-    """Unlike a stack's outputs, its state is up to date after a failed deploy, and whichever release wrote it."""
+    """Returns the stack's state, which unlike its outputs is current after a failed deploy, by any release."""
     return _exported_state() if starting_command() else State()
 
 

@@ -23,19 +23,19 @@ class Declared:
     urn: str
     request: RegisterResourceRequest
     inputs: Inputs
-    """With the deployed value wherever changes are ignored, and with secrets in Pulumi's wrapper."""
+    """Its inputs, with the deployed value wherever changes are ignored, and secrets in Pulumi's wrapper."""
     old: dict[str, Any]
     """Its record in the state, which is empty if it is new."""
     step: Step
 
     @property
     def id(self) -> str:
-        """Empty while it is unknown."""
+        """The resource's id, or an empty string while it is unknown."""
         return self.request.importId or (self.old.get("id", "") if self.step.op == "update" else "")
 
     @property
     def outputs(self) -> Inputs:
-        """As far as they can be told: what is deployed stays, unless the program changes it."""
+        """Its predicted outputs: the deployed ones, except where the program changes them."""
         if self.step.op != "update":
             return self.inputs
         deployed = _with_secrets_unknown(self.old.get("outputs") or {})
@@ -47,9 +47,9 @@ class Forecast:
         self.state = state
         self.declared: dict[str, Declared] = {}
         self.outputs: dict[str, Any] = {}
-        """The stack's."""
+        """The stack's outputs."""
         self.unasked_providers: set[str] = set()
-        """The URNs of those whose answers the program went without, so that it may have declared too little."""
+        """The URNs of the providers whose answers the program went without, so that it may have declared too little."""
         self._old, self._project, self._stack = state.managed, project, stack
 
     def declare(self, request: RegisterResourceRequest) -> Declared:
@@ -73,7 +73,7 @@ class Forecast:
         return self.declared.setdefault(urn, Declared(urn, request, inputs, old, step))
 
     def steps(self) -> list[Step]:
-        """A resource that stays as it is counts as an update that changes nothing."""
+        """Lists the predicted steps. A resource that stays as it is counts as an update that changes nothing."""
         kept = {each.step.old_urn for each in self.declared.values()}
         deletions = [
             Step(
@@ -92,7 +92,7 @@ class Forecast:
         return [step for step in steps if not step.type.startswith(PROVIDER)]
 
     def provider_of(self, request: Any) -> Declared | None:
-        """None for a default provider."""
+        """Returns the provider that a request names, or None for a default provider."""
         return self.declared.get(_provider_urn(request.provider))
 
     def urn(self, parent: str, type_: str, name: str) -> str:
@@ -100,7 +100,7 @@ class Forecast:
         return f"urn:pulumi:{self._stack}::{self._project}::{type_ if above == ROOT else f'{above}${type_}'}::{name}"
 
     def _aliases(self, request: RegisterResourceRequest) -> Iterator[str]:
-        """The URNs that the engine would look for: the resource's own aliases, then those that its parent passes on."""
+        """Yields the earlier URNs that the engine would look for: the resource's aliases, then its parent's."""
         own = list(request.aliasURNs)
         for alias in request.aliases:
             spec = alias.spec
@@ -116,7 +116,6 @@ class Forecast:
                 yield self.urn(parent_was, type_, name)
 
     def _is_declared_by_a_plugin(self, old: dict[str, Any]) -> bool:
-        """Whether a plugin declares it, and not the program."""
         if _provider_urn(old.get("provider", "")) in self.unasked_providers:
             return True
         remote = {each.step.old_urn for each in self.declared.values() if each.request.remote}

@@ -17,7 +17,7 @@ from gpuyard.runtime.relay import Relay
 
 
 class Guard:
-    """Make it before the program's first call to the engine."""
+    """Checks a program before the engine takes a step. It must be made before the first call to the engine."""
 
     def __init__(self) -> None:
         self._allowed = losses.allowed_names(os.environ.get(losses.ALLOW_DESTROY, ""))

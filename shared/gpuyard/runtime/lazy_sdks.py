@@ -21,7 +21,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def install() -> None:
-    """Affects only an SDK that hasn't been imported yet."""
+    """Turns lazy loading on, for the SDKs that haven't been imported yet."""
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
         # The SDKs make thousands of classes and none is garbage, so the collector needn't look so often.

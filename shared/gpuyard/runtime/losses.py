@@ -1,4 +1,4 @@
-"""Refuses the steps of a forecast that lose data, in the gate's words."""
+"""Refuses the steps of a forecast that lose data, with the same messages as `yard`."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -10,7 +10,7 @@ from gpuyard.runtime.forecast import Forecast
 
 ALLOW_DESTROY = "GPUYARD_ALLOW_DESTROY"
 LABELS = {"tags", "tagsAll", "labels", "effectiveLabels", "pulumiLabels", "resourceLabels", "metadata"}
-"""A change to these alone replaces nothing that `replacements` doesn't know of."""
+"""The inputs that are only labels. Changing them replaces nothing that `replacements` doesn't know of."""
 
 
 def allowed_names(variable: str) -> list[str]:
@@ -22,7 +22,7 @@ def allowed_names(variable: str) -> list[str]:
 
 
 def of(forecast: Forecast, project: str, allowed: Collection[str]) -> list[Step]:
-    """The steps that lose data, allowed or not."""
+    """Returns the steps of a forecast that lose data, allowed or not."""
     steps = forecast.steps()
     gate.mark(steps, forecast.state.outputs, forecast.outputs)
     gate.spare_new_stores(steps, forecast.state)
@@ -44,7 +44,7 @@ def _mark_if_unprotected(step: Step, forecast: Forecast) -> None:
 
 
 def refusal(losses: list[Step], protected: Collection[str], project: str, stack: str) -> Iterator[str]:
-    """The lines that say why the deploy can't go ahead, and how it can. There are none if nothing stops it."""
+    """Yields the lines that say why the deploy can't go ahead, and how it can. Yields none if nothing stops it."""
     locked = [step for step in losses if step.removes and step.deployed_urn in protected]
     if all(step.allowed for step in losses) and not locked:
         return

@@ -13,11 +13,11 @@ def holds_data(_: pulumi.ResourceTransformationArgs) -> None:
 
 
 class Protection:
-    """A transformation for the whole stack."""
+    """A stack transformation that sets `protect` on each resource that holds data."""
 
     def __init__(self) -> None:
         self.flagged: list[pulumi.Output[str]] = []
-        """The URNs of the resources that hold data only by the program's word."""
+        """The URNs of the resources that the program marks as holding data, though their kind doesn't."""
         self.insisted_on: list[pulumi.Output[str]] = []
         """The URNs of those that hold data and that the program protects itself, which `yard` then never lifts."""
         self._protected_by_program: set[pulumi.Resource] = set()
@@ -52,5 +52,5 @@ class Protection:
 
 
 async def _urn_of(resource: pulumi.Resource) -> Any:
-    """A resource has no `urn` until its transformations have run."""
+    """Returns a resource's URN later, since it has none until its transformations have run."""
     return resource.urn

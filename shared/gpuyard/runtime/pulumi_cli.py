@@ -6,18 +6,18 @@ import subprocess
 from functools import cache
 
 TESTED = "3.259.0"
-"""The newest that the tests have run on. `yard` installs it, and the workflows pin it."""
+"""The newest version that the tests have run on. `yard` installs it, and the workflows pin it."""
 OLDEST_SAFE = (3, 256)
-"""Before 3.252 an import can delete the live resource, and before 3.256 there is no --ignore-protect."""
+"""The oldest safe version. Before 3.252 an import can delete the live resource; 3.256 adds --ignore-protect."""
 TEMPORARY_ACCOUNT = "PULUMI_EPHEMERAL_AGENT_ACCOUNT"
 """How a new CLI starts its notice of an account that it made because nobody was logged in."""
 OWN_BACKENDS_ORGANIZATION = "organization"
-"""What every stack belongs to in a bucket or a folder."""
+"""The organization of every stack whose backend is a bucket or a folder."""
 
 
 @cache
 def version_of(program: str) -> tuple[int, ...]:
-    """The major and minor version, or nothing if the program doesn't tell."""
+    """Returns a CLI's major and minor version, or an empty tuple if it doesn't give one."""
     variables = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         said = subprocess.run([program, "version"], env=variables, capture_output=True, text=True, check=False).stdout

@@ -1,4 +1,4 @@
-"""Stands between a program and the engine's resource monitor."""
+"""A proxy between a program and the engine's resource monitor."""
 
 import threading
 from collections.abc import Callable

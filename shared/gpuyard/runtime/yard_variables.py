@@ -1,4 +1,4 @@
-"""What `yard` tells a program, through environment variables."""
+"""The environment variables that `yard` sets for a program."""
 
 PREVIEWED_OUTPUTS = "GPUYARD_PREVIEWED_OUTPUTS"
 """The variable that names a JSON file of outputs by project. A program only compares them with those that it reads."""

@@ -8,7 +8,7 @@ from gpuyard.errors import Key
 
 @dataclass(frozen=True)
 class CostLine:
-    """US dollars an hour. None is an unknown price, which is never counted as zero."""
+    """What one setting costs in US dollars an hour. None is an unknown price, which never counts as zero."""
 
     key: Key
     """The setting that causes it, such as ("pools", "a100")."""
@@ -24,9 +24,9 @@ class CostLine:
     zones: tuple[str, ...] = ()
     accelerator: str | None = None
     hosts: int = 0
-    """The most that it can reach."""
+    """The most hosts that it can reach."""
     hosts_at_once: int = 0
-    """How many the deploy itself starts and waits for."""
+    """How many hosts the deploy itself starts and waits for."""
     disk_gib: int = 0
     """Each host's boot disk."""
     reservation: str | None = None
@@ -53,7 +53,7 @@ class Total:
 
 
 def times(count: float, price: float | None) -> float | None:
-    """None of something costs nothing, whatever its price."""
+    """Multiplies a price that may be unknown. A count of 0 costs nothing, whatever the price."""
     return 0 if not count else None if price is None else count * price
 
 

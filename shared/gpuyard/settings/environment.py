@@ -22,12 +22,12 @@ from gpuyard.settings.settings_file import SettingsFile
 from gpuyard.settings.validation import Validated, validate
 
 MOST_TEAM_POLICIES = 10
-"""IAM's usual quota for one role."""
+"""How many policies a team may list, which is IAM's usual quota for one role."""
 MOST_GRANT_CHARACTERS = 3000
 """What a team's own buckets and keys may take of the 10,240 characters that IAM allows a role's policies."""
 OWN_TAGS = ("environment", "project", "stack", "team", "name")
 MOST_TAGS = 40
-"""AWS allows 50, and the projects add their own."""
+"""How many tags an environment may set. AWS allows 50, and the projects add their own."""
 
 
 def _account(value: object) -> str:
@@ -50,7 +50,7 @@ def _tag_value(value: object) -> str:
 
 
 def _tag_text(value: str) -> str:
-    """macOS writes an accent apart from its letter, and AWS takes only the two composed."""
+    """Composes accents, which macOS writes apart from their letters, and refuses what AWS won't take in a tag."""
     composed = unicodedata.normalize("NFC", value)
     if stray := re.search(r"[^\w .:/=+@-]", composed):
         named = unicodedata.name(stray[0], f"U+{ord(stray[0]):04X}").lower()
@@ -159,7 +159,7 @@ class Team(Section):
         return self._members_after(principals.KUBERNETES_GROUP)
 
     def locations(self, cloud: str) -> dict[Location, bool]:
-        """Whether each place that it reaches on one cloud may be written."""
+        """Maps each bucket or folder that the team reaches on one cloud to whether it may write there."""
         places = {Location.of(uri): uri in self.writes for uri in (*self.reads, *self.writes)}
         return {place: writable for place, writable in sorted(places.items()) if place.cloud == cloud}
 
@@ -276,7 +276,7 @@ class Environment(Section):
 
 
 def read_environment(root: Path, name: str) -> tuple[SettingsFile, Validated[Environment]]:
-    """Problems in the result are located. A file that can't be read at all is refused."""
+    """Reads and validates an environment file, and gives each problem its line. Refuses an unreadable file."""
     path = root / layout.environment_file(name)
     if name not in layout.environment_names(root):
         if path.with_suffix(".yml").exists():

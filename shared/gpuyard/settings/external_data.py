@@ -35,7 +35,7 @@ class Location:
 
     @property
     def prefix(self) -> str:
-        """It ends in a slash, so that `vision` doesn't take in `vision-private`."""
+        """The prefix of its objects. It ends in a slash, so that `vision` doesn't take in `vision-private`."""
         return f"{self.folder}/" if self.folder else ""
 
     def holds(self, other: "Location") -> bool:

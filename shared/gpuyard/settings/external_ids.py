@@ -1,4 +1,4 @@
-"""What settings name that exists outside the repo, such as a VPC or a policy, found by its form."""
+"""Finds, by their form, the ids in settings of things that exist outside the repo, such as a VPC or a policy."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ _ZONE = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+[a-z]")
 
 @dataclass(frozen=True)
 class Thing:
-    """One mention, with what the settings around it take the thing to be."""
+    """One mention of an external id, with what the settings around it expect of the resource."""
 
     kind: Kind
     id: str
@@ -78,7 +78,7 @@ class Thing:
     is_block: bool = False
     """Whether a reservation is a Capacity Block."""
     settings: dict[str, str] = field(default_factory=dict, compare=False)
-    """Of something that is adopted, the settings beside its id, by their folded names."""
+    """For a resource that is adopted, the settings beside its id, by their folded names."""
 
     @property
     def place(self) -> str:
@@ -86,7 +86,7 @@ class Thing:
 
 
 def named_in(root: Path, stack: str, environment_name: str, environment: Environment) -> list[Thing]:
-    """From the files as they are written, so a project needs no model. One that can't be read names nothing."""
+    """Finds the ids in a stack's files as written, so a project needs no model. Skips a file it can't read."""
     files = [read_environment(root, environment_name)[0]]
     for path in sorted(root.glob(layout.stack_file("*", stack))):
         project = path.parent.name
@@ -104,7 +104,7 @@ def named_in(root: Path, stack: str, environment_name: str, environment: Environ
 def _things(
     file: SettingsFile, key: Key, value: Any, around: list[dict[str, Any]], environment: Environment
 ) -> Iterator[Thing]:
-    """`around` holds the enclosing sections, the innermost first."""
+    """Finds the ids in one value. `around` holds the enclosing sections, the innermost first."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _things(file, (*key, name), item, [value, *around], environment)

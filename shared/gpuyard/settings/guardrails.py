@@ -1,4 +1,4 @@
-"""What limits an environment and is no resource. Every stack exports it, so that a preview can show what changed."""
+"""An environment's limits that aren't resources. Every stack exports them, so that a preview shows what changed."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ GUARDRAILS_OUTPUT = "guardrails"
 
 
 def record(root: Path, name: str, environment: Environment) -> dict[str, Any]:
-    """It holds no None, which Pulumi would drop."""
+    """Collects the limits as a stack output. It holds no None, which Pulumi would drop."""
     # The packs' own helpers would load every rule into every program.
     packs = sorted(manifest.parent for manifest in root.glob("policies/*/PulumiPolicy.yaml"))
     return {
@@ -23,7 +23,7 @@ def record(root: Path, name: str, environment: Environment) -> dict[str, Any]:
 
 
 def _rules(pack: Path, environment: str) -> dict[str, dict[str, str]]:
-    """Each rule's level and options, as text."""
+    """Reads each rule's level and options from a pack's configuration, as text."""
     path = next(filter(Path.is_file, (pack / f"config.{environment}.json", pack / "config.json")), None)
     try:
         config = json.loads(path.read_bytes()) if path else {}

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 DEFAULT_TEAM = "default"
-"""Owns whatever names no team."""
+"""The team that owns whatever names no team."""
 DIGEST_LENGTH = 8
 Value = TypeVar("Value")
 
 
 def shortened(name: str, limit: int) -> str:
-    """`name` if it fits, else its start and a digest of the whole."""
+    """Returns `name` if it fits, or else its start and a digest of the whole."""
     return name if len(name) <= limit else _with_digest(name, name, limit)
 
 
@@ -23,17 +23,17 @@ def _with_digest(start: str, whole: str, limit: int) -> str:
 
 
 def singular(entries: Mapping[str, Value]) -> Value | None:
-    """The entry that a singular output belongs to: `default`, else the first in alphabetical order."""
+    """Picks the entry for a singular output: `default`, or else the first in alphabetical order."""
     return entries.get("default", entries[min(entries)]) if entries else None
 
 
 def group_prefix(name: str) -> str | None:
-    """Pulumi names a security group after its resource unless given this, and EC2 refuses a name like an id."""
+    """Returns a `name_prefix` for a security group whose own name EC2 would refuse as too like an id."""
     return f"group-{name}-" if f"{name}-".startswith("sg-") else None
 
 
 def label(text: str) -> str:
-    """Text as Google takes it in a label."""
+    """Converts text to what Google takes in a label."""
     return shortened(re.sub(r"[^a-z0-9_-]", "-", text.lower()), 63)
 
 
@@ -44,7 +44,7 @@ class Names:
 
     @property
     def scope(self) -> str:
-        """What every name of this stack starts with."""
+        """The text that every name of this stack starts with."""
         plain = re.sub(r"[^a-z0-9]+", "-", self.stack.lower()).strip("-")
         whole = f"{self.prefix}-{self.stack}"
         return shortened(whole, 32) if plain == self.stack else _with_digest(f"{self.prefix}-{plain}", whole, 32)
@@ -53,17 +53,17 @@ class Names:
         return shortened("-".join((self.scope, *parts)), limit)
 
     def google_bucket(self, *parts: str) -> str:
-        """Cloud Storage refuses a name that holds "google", or a near spelling of it."""
+        """Names a Cloud Storage bucket, without the "google" or near spelling of it that Google refuses."""
         name = self.of(*parts)
         mended = re.sub(r"g[o0]{2,}g[l1][e3]", "g", name)
         return name if mended == name else _with_digest(mended, name, 63)
 
     def path(self, *parts: str) -> str:
-        """For SSM parameters and log groups."""
+        """Names an SSM parameter or a log group."""
         return "/".join(("", self.scope, *parts))
 
     def definitions_of(self, team: str) -> str:
-        """What a team's Batch and ECS definitions start with. No name holds `_`, so none passes for another's."""
+        """Returns the prefix of a team's Batch and ECS definitions. No name holds `_`, so no two overlap."""
         return f"{self.scope}_{shortened(team, 32)}_"
 
     def role(self, purpose: str, owner: str) -> str:

@@ -25,7 +25,7 @@ _SSO_ROLE = re.compile(rf"AWSReservedSSO_({_NAME}+)_[0-9a-f]+")
 
 
 def _refuse_what_iam_would(value: str, sso_fix: str) -> None:
-    """`aws sts get-caller-identity` and the console show both of these, and no policy can name either."""
+    """Refuses a session's ARN, or a single sign-on role's without its path. AWS shows both, and IAM takes neither."""
     session = _SESSION.fullmatch(value)
     role = session[3] if session else value.partition(":role/")[2]
     if sso := _SSO_ROLE.fullmatch(role):

@@ -1,4 +1,4 @@
-"""`renamedFrom` and `existing`, on whatever holds data."""
+"""Validates `renamedFrom` and `existing`, the settings of whatever holds data."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,7 +6,7 @@ from gpuyard.errors import Problem
 
 
 def problems(section: str, earlier_names: Mapping[str, str | None]) -> Iterator[Problem]:
-    """`earlier_names` has each entry's `renamedFrom`."""
+    """Validates a section's renames. `earlier_names` has each entry's `renamedFrom`."""
     successors: dict[str, str] = {}
     for name, earlier in earlier_names.items():
         key = (section, name, "renamedFrom")
@@ -20,7 +20,7 @@ def problems(section: str, earlier_names: Mapping[str, str | None]) -> Iterator[
 
 
 def adoption_problems(section: str, ids: Mapping[str, str | None]) -> Iterator[Problem]:
-    """`ids` has each entry's `existing`."""
+    """Refuses two entries that adopt the same resource. `ids` has each entry's `existing`."""
     owners: dict[str, str] = {}
     for name, id_ in ids.items():
         if id_ and (other := owners.setdefault(id_, name)) != name:

@@ -62,7 +62,7 @@ class Place:
 @dataclass(frozen=True)
 class SettingsFile:
     name: str
-    """As errors cite it."""
+    """The file's name, as errors cite it."""
     values: dict[str, Any]
     place: Place
 
@@ -78,7 +78,7 @@ class SettingsFile:
 
 
 def fold(word: str) -> str:
-    """What is left of a key or a fixed word without letter case and separators."""
+    """Drops letter case and separators, so that the spellings of a key or a fixed word compare equal."""
     return re.sub(r"[-_\s]", "", word).lower()
 
 

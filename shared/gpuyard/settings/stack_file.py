@@ -11,7 +11,7 @@ from gpuyard.settings.settings_file import Place, SettingsFile
 
 ENVIRONMENT_KEY = "gpuyard:environment"
 SOURCE_KEY = "gpuyard:source"
-"""In a generated stack file, the file that it was made from."""
+"""The key that names the file from which a generated stack file was made."""
 SECRETS_KEYS = ("secretsprovider", "encryptedkey", "encryptionsalt")
 TOP_KEYS = ("config", "environment", *SECRETS_KEYS)
 PROVIDERS = ("aws", "gcp", "kubernetes")

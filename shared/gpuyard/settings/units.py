@@ -1,4 +1,4 @@
-"""Sizes, durations and CPUs as people write them."""
+"""Parses and formats sizes, durations and CPUs as people write them."""
 
 import re
 from decimal import Decimal
@@ -11,7 +11,7 @@ from gpuyard.fields import number, shown
 MIB, GIB = 1 << 20, 1 << 30
 MINUTE, HOUR, DAY = 60, 3600, 86400
 LONGEST = 3653 * DAY
-"""Ten years as CloudWatch counts them, which is the longest that it keeps logs."""
+"""The longest duration: ten years as CloudWatch counts them, which is the longest that it keeps logs."""
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,6})?"
 _SIZE = re.compile(rf"({_NUMBER})\s*([kmgt])(i?b?)", re.IGNORECASE)
@@ -30,7 +30,7 @@ _SECONDS = {
 
 
 def parse_size(value: object) -> int:
-    """Bytes. `16 GB` is `16Gi`, as both clouds mean it when they describe memory and disks."""
+    """Parses a size into bytes. `16 GB` is `16Gi`, as both clouds mean it for memory and disks."""
     spelt = str(value).strip()
     if re.fullmatch(_NUMBER, spelt):
         raise ValueError(f"{spelt} has no unit, and could be MiB or GiB. Write {spelt}Gi or {spelt}Mi.")
@@ -45,7 +45,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_duration(value: object) -> int:
-    """Seconds."""
+    """Parses a duration into seconds."""
     spelt = str(value).strip().lower()
     if re.fullmatch(_NUMBER, spelt):
         raise ValueError(f"{spelt} has no unit. Write {spelt}s, {spelt}m, {spelt}h or {spelt}d.")

@@ -17,7 +17,7 @@ Model = TypeVar("Model", bound=Section)
 
 @dataclass
 class Validated(Generic[Model]):
-    """`model` is what is left without the faulty values, so that the rest can still be checked."""
+    """The result of `validate`. `model` is built without the faulty values, so the rest can still be checked."""
 
     model: Model | None = None
     problems: list[Problem] = field(default_factory=list)
@@ -56,7 +56,7 @@ def validate(model: type[Model], values: dict[str, Any]) -> Validated[Model]:
 
 
 def _problems(keys: list[Key], errors: list[ErrorDetails]) -> list[Problem]:
-    """A setting that is missing only because it is misspelt is reported once, at the misspelling."""
+    """Converts pydantic's errors to problems. A misspelt setting isn't also reported as missing."""
     found = list(zip(keys, errors, strict=True))
     misspelt = {(*key[:-1], error["input"].meant) for key, error in found if isinstance(error["input"], UnwantedKey)}
     return [Problem(key, _message(error)) for key, error in found if error["type"] != "missing" or key not in misspelt]
@@ -105,7 +105,7 @@ def _drop(values: Any, key: Key) -> Key:
 
 
 def _copied(value: Any) -> Any:
-    """Unlike deepcopy, this parts values that an alias made one."""
+    """Copies nested values. Unlike deepcopy, it separates those that a YAML alias made one object."""
     if isinstance(value, dict):
         return {key: _copied(item) for key, item in value.items()}
     return [_copied(item) for item in value] if isinstance(value, list) else value

@@ -1,1 +1,1 @@
-"""EC2 hosts, as Batch pools, fleets and training hosts all have them."""
+"""What the EC2 hosts of Batch pools, fleets and `ebs-storage` have in common."""

@@ -1,4 +1,4 @@
-"""A script of the user's own that hosts run as they first boot."""
+"""Reads and validates the user's own script that hosts run at their first boot."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from gpuyard.project import Context
 from gpuyard.settings import settings_file
 
 MOST_SCRIPT_BYTES = MAX_USER_DATA_BYTES // 2
-"""The other half is for our own scripts."""
+"""The size limit of the user's script. The other half of the user data is for ours."""
 
 
 def text(context: Context, path: str) -> str:

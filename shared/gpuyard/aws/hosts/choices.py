@@ -1,4 +1,4 @@
-"""Whether the machine types and the zone that settings choose can work, and what follows from them."""
+"""Validates the machine types, zone, image and boot disk that settings choose for hosts."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -27,18 +27,18 @@ def image_problems(key: Key, hosts: Section) -> Iterator[Problem]:
 
 
 def machines(context: Context, names: Sequence[str]) -> list[Ec2Type]:
-    """The types that the catalogue knows."""
+    """Looks up instance types in the catalogue, and skips those that it lacks."""
     return [machine for name in names if (machine := context.environment.catalogue.ec2(name))]
 
 
 def efa_cards(hosts: Sequence[Ec2Type]) -> tuple[int, ...]:
-    """One launch template serves all types, so they get EFA only if they have the same cards."""
+    """Returns the EFA cards of these types, or none if they differ, since one launch template serves them all."""
     layouts = {host.efa_card_indexes for host in hosts}
     return layouts.pop() if len(layouts) == 1 else ()
 
 
 def zones(context: Context, zone: str | None) -> tuple[str, ...]:
-    """Where hosts may start: in the zone that is named, else in any of the network's."""
+    """Lists the zones that hosts may start in: the one that is named, or else all of the network's."""
     network = context.find(AwsNetwork)
     return (zone,) if zone else tuple(network.zones) if network else ()
 
@@ -59,7 +59,10 @@ def machine_problems(
     own_image: bool = False,
     has_grid: bool = False,
 ) -> Iterator[Problem]:
-    """An `own_image` answers for its drivers. `has_grid` says that Amazon's has the driver for a part of a GPU."""
+    """Finds types that are unknown, not on offer, without a driver, or unable to share one image.
+
+    An `own_image` is trusted to have its drivers. `has_grid` says that Amazon's image can drive a part of a GPU.
+    """
     catalogue = context.environment.catalogue
     for name in names:
         if (machine := catalogue.ec2(name)) is None:

@@ -1,4 +1,4 @@
-"""What launching a host takes: an image that stays put, a security group, and network cards."""
+"""Declares what launching a host takes: a pinned image, a security group, and a launch template."""
 
 import base64
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ METADATA: Any = {"http_endpoint": "enabled", "http_tokens": "required", "http_pu
 
 
 class ImageSettings(Protocol):
-    """The settings of a pool, a fleet or a host."""
+    """The settings of a pool, a fleet or a host that choose its image."""
 
     @property
     def machine_image(self) -> str | None: ...
@@ -31,7 +31,7 @@ class ImageSettings(Protocol):
 
 
 def pinned_image(stack: Stack[Any], name: str, machine: Ec2Type, revision: int, source: str) -> pulumi.Output[str]:
-    """The image that the public parameter `source` named when this revision, architecture and kind were first used."""
+    """Pins the image that the public parameter `source` names, until the revision or the kind of host changes."""
     pin = f"{name}-r{revision}-{machine.architecture}-{'gpu' if machine.gpus else 'cpu'}"
     latest = aws.ssm.get_parameter_output(name=source, opts=pulumi.InvokeOptions(provider=stack.aws_provider))
     return aws.ssm.Parameter(
@@ -51,7 +51,7 @@ class Image:
 
 
 def own_image(stack: Stack[Any], name: str, image_id: str, machine: Ec2Type, disk: int) -> Image:
-    """An image names its own root device. Under any other name, the disk's size and key would go to a second disk."""
+    """Looks up and validates a company's image. The disk's size and key must go to the root device that it names."""
     fault = f'The machineImage of "{name}", {image_id},'
     try:
         found = aws.ec2.get_ami(
@@ -74,14 +74,14 @@ def own_image(stack: Stack[Any], name: str, image_id: str, machine: Ec2Type, dis
 
 
 def image_of(stack: Stack[Any], name: str, hosts: ImageSettings, machine: Ec2Type, source: str) -> Image:
-    """The company's own, else Amazon's from the public parameter `source`."""
+    """Returns the company's own image, or else Amazon's from the public parameter `source`."""
     if hosts.machine_image:
         return own_image(stack, name, hosts.machine_image, machine, hosts.disk)
     return Image(pinned_image(stack, name, machine, hosts.image_revision, source))
 
 
 def security_group(stack: Stack[Any], name: str, team: str | None = None) -> aws.ec2.SecurityGroup:
-    """Closed to all but its own members. EFA's traffic isn't IP, so only a rule for the group itself lets it out."""
+    """Declares a group that admits only its members. EFA isn't IP, so it also needs an egress rule for the group."""
     everything: Any = {"protocol": "-1", "from_port": 0, "to_port": 0}
     peers = everything | {"self": True, "description": "Peers"}
     return aws.ec2.SecurityGroup(
@@ -141,7 +141,7 @@ def launch_template(
 
 
 def _interfaces(groups: list[Id], efa_cards: Sequence[int]) -> list[aws.ec2.LaunchTemplateNetworkInterfaceArgs]:
-    """Only the first card carries IP, so that a host with 32 cards takes one address."""
+    """Lists a host's network interfaces. Only the first carries IP, so a host with 32 cards takes one address."""
     return [
         aws.ec2.LaunchTemplateNetworkInterfaceArgs(
             network_card_index=card,

@@ -1,4 +1,4 @@
-"""Capacity that has been reserved or bought ahead, as pools, fleets and hosts all launch into it."""
+"""Capacity reservations and Capacity Blocks, for pools, fleets and hosts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +13,9 @@ from gpuyard.settings.units import MINUTE
 BLOCK = "block"
 BLOCK_MARKET = "capacity-block"
 BLOCK_ENDS_EARLY = 30 * MINUTE
-"""EC2 starts to terminate a block's hosts this long before its end."""
+"""How long before a block's end EC2 starts to terminate its hosts."""
 BLOCK_TAG = "gpuyard:block"
-"""On a Batch pool, whose launch template a team's members may not read."""
+"""The tag that names a Batch pool's block, since a team's members may not read its launch template."""
 SERIES_IN_BLOCKS = ("p", "trn")
 
 ReservationId = Annotated[Lower, matching(r"cr-[0-9a-f]+", "a reservation's id, such as cr-0123456789abcdef0")]
@@ -23,7 +23,7 @@ ReservationId = Annotated[Lower, matching(r"cr-[0-9a-f]+", "a reservation's id, 
 
 @dataclass(frozen=True)
 class Reserved:
-    """What a pool's, fleet's or host's `capacity` and `reservation` say together."""
+    """The `capacity` and `reservation` settings of a pool, a fleet or a host."""
 
     capacity: str
     id: str | None
@@ -51,7 +51,7 @@ class Reserved:
 
     @property
     def launch_arguments(self) -> dict[str, Any]:
-        """For a launch template or an instance. EC2 refuses a block's id without its market type."""
+        """The arguments that aim a launch template or an instance at it. A block also needs its market type."""
         if not self.id:
             return {}
         target = {"capacity_reservation_target": {"capacity_reservation_id": self.id}}
@@ -59,7 +59,7 @@ class Reserved:
         return {"capacity_reservation_specification": target} | market
 
     def billed(self, line: CostLine) -> CostLine:
-        """A reservation costs the same whether or not hosts run in it. Its size is taken to be the ceiling."""
+        """Raises a line's idle cost to its ceiling, since a reservation costs the same with or without hosts."""
         if not self.id:
             return line
         what = f"{line.what}, {'in a Capacity Block' if self.is_block else 'reserved'}"

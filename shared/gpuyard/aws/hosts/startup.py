@@ -1,4 +1,4 @@
-"""How fleets' hosts and training hosts start: their shared settings, and the user data that follows from them."""
+"""The settings that fleets and training hosts share, and the user data that follows from them."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from gpuyard.settings.units import GIB, Size
 HERE = Path(__file__).parent
 ROOM_FOR_VARIABLES = 400
 NOT_PLAIN_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-"""JSON leaves these as they are, and YAML refuses them or takes them for line breaks."""
+"""The characters that JSON leaves unescaped, and that YAML refuses or takes for line breaks."""
 GPU_IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id"
 CPU_IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{}"
 # Amazon's managed policy for Session Manager also reads every parameter, other teams' secrets among them.
@@ -47,7 +47,7 @@ class HostSettings(Section):
 
     @property
     def uses(self) -> list[Use]:
-        """The file systems that it mounts."""
+        """The file systems that the hosts mount."""
         return []
 
     def boot_problems(self, context: Context, key: Key, types: Sequence[str]) -> Iterator[Problem]:
@@ -57,7 +57,7 @@ class HostSettings(Section):
         yield from choices.image_problems(key, self)
 
     def user_data(self, context: Context, name: str, scripts: Sequence[Path], variables: Mapping[str, str]) -> str:
-        """A cloud-init document that installs `scripts`, one of them agent.sh, and keeps the agent running."""
+        """Builds the cloud-init document that installs `scripts`, among them agent.sh, and keeps the agent up."""
         artifacts = context.find(AwsArtifacts)
         assert artifacts is not None
         exported = {
@@ -101,7 +101,7 @@ class HostSettings(Section):
         return "#cloud-config\n" + NOT_PLAIN_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", document)
 
     def size_problems(self, context: Context, key: Key, scripts: Sequence[Path]) -> Iterator[Problem]:
-        """Each part may fit and the whole not. Only asked once the boot script is known to be readable."""
+        """Checks that the whole user data fits EC2's limit. The boot script must be known to be readable."""
         if (self.uses or self.boot_script) and context.find(AwsArtifacts):
             size = len(self.user_data(context, str(key[-1]), scripts, {}).encode()) + ROOM_FOR_VARIABLES
             yield from boot_scripts.whole_problems(key, size)

@@ -1,4 +1,4 @@
-"""Mounts that can't work."""
+"""Finds the mounts that can't work."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -14,7 +14,7 @@ from gpuyard.project import Context
 
 TITLES = {"efs": "EFS", "lustre": "Lustre", "filestore": "Filestore"}
 MOST_LUSTRES_ON_A_HOST = 4
-"""Each takes one of a network card's five security groups."""
+"""How many Lustre file systems a host can mount. Each takes one of a network card's five security groups."""
 SYSTEM_FOLDERS = ("bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "scratch", "sys", "usr")
 
 
@@ -37,7 +37,7 @@ HostPath = Annotated[
 
 
 def problems(context: Context, key: Key, team: str, uses: Sequence[Use], *, cloud: str) -> Iterator[Problem]:
-    """What is wrong on any kind of compute in `cloud`."""
+    """Finds the problems with mounts that apply to every kind of compute in `cloud`."""
     known = context.find(FileSystems)
     for use in uses:
         at, mount = (*key, *use.key), use.mount
@@ -97,7 +97,7 @@ def lustres(context: Context, uses: Sequence[Use]) -> list[tuple[Use, FileSystem
 
 
 def zone_problems(context: Context, key: Key, uses: Sequence[Use], hosts: str, zone: str | None) -> Iterator[Problem]:
-    """`hosts` names what mounts them, such as 'pool "a100"'."""
+    """Refuses Lustre in another zone than its hosts. `hosts` names them in the message, as in 'pool "a100"'."""
     for use, found in lustres(context, uses):
         if zone != found.zone:
             where = f"is in {zone}" if zone else "spans zones"

@@ -1,4 +1,4 @@
-"""What a mount names."""
+"""The settings of a mount."""
 
 import re
 from collections.abc import Mapping
@@ -79,7 +79,7 @@ class Use:
     """One mount, or the checkpoints, of a job, a fleet or a host."""
 
     key: Key
-    """Within its owner's settings."""
+    """Its key within the settings of the job, fleet or host."""
     path: str
     mount: Mount
 
