@@ -9,6 +9,7 @@ from gpuyard.policy.host.names import rule_names
 from gpuyard.policy.resources import kind_of
 from support.policies import PACKS, ROOT, RULES, Cases, findings
 from support.rule_cases import CASES
+from support.rule_cases.aws_requests import task_of
 
 
 def cases(wrong):
@@ -26,6 +27,11 @@ def test_wrong_resources_are_told_the_cause_and_the_fix(case):
     messages = findings(case.resources, case.rule, options=case.options)
     assert any(case.fragment in message for message in messages), messages
     assert all(". " in message and message.endswith(".") for message in messages)
+
+
+def test_container_that_shares_its_name_still_counts_as_essential():
+    messages = findings(task_of({"name": "main", "essential": False}), "tasks-name-their-containers")
+    assert messages == ["A container has no name, or another's. Give each its own."]
 
 
 @pytest.mark.parametrize("wrong", [["gp2"], {"": "gp2"}, {" ": "gp2"}, {None: "gp2"}])

@@ -37,8 +37,10 @@ class Opening:
     last: int
 
     def __str__(self) -> str:
-        ports = f"port {self.first}" if self.first == self.last else f"ports {self.first}-{self.last}"
-        return f"{'Every port' if self.protocol == 'all' else f'{self.protocol} {ports}'} is open to {self.source}"
+        if self.protocol == "all":
+            return f"Every port is open to {self.source}"
+        ports = f"port {self.first} is" if self.first == self.last else f"ports {self.first}-{self.last} are"
+        return f"{self.protocol} {ports} open to {self.source}"
 
 
 def is_the_internet(cidr: Value) -> bool:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from gpuyard.errors import nearest
 from gpuyard.limits import file_systems as limits
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
@@ -128,5 +127,5 @@ def machine_types_exist(resource: Resource) -> Iterator[str]:
 
 def _other_size(name: Value, known: list[str], separator: str) -> Iterator[str]:
     family = name.word().partition(separator)[0] + separator
-    if sizes := [each for each in known if each.startswith(family)]:
-        yield f"Its family has no size {name}. Use one such as {nearest(name.text(), sizes) or sizes[0]}."
+    if sizes := sorted((each for each in known if each.startswith(family)), key=lambda each: (len(each), each)):
+        yield f"Its family has no size {name}. Choose from: {', '.join(sizes)}."

@@ -55,7 +55,13 @@ def need(kind, value):
 
 
 TAKES = "values-are-ones-that-aws-takes"
-of(TAKES, "aws.eks.NodeGroup", "amiType", ["AL2023_x86_64_NVIDIA"], {"is AL2023_x86_64_GPU": "AL2023_x86_64_GPU"})
+of(
+    TAKES,
+    "aws.eks.NodeGroup",
+    "amiType",
+    ["AL2023_x86_64_NVIDIA"],
+    {"AL2023_x86_64_NEURON, AL2023_x86_64_NVIDIA.": "AL2023_x86_64_GPU", "one such as AL2_x86_64,": "ubuntu"},
+)
 of(TAKES, "aws.eks.NodeGroup", "taints.effect", ["NO_SCHEDULE"], {"is NoSchedule": "NoSchedule"})
 of(TAKES, "aws.iam.Role", "maxSessionDuration", [43200], {"3600 or more": 900, "43200 at most": 86400})
 changes(
@@ -78,7 +84,7 @@ changes(
     {
         "Move it into linuxParameters": {"sharedMemorySize": 4096},
         'Write "environment"': {"enviroment": [{"name": "A", "value": "b"}]},
-        "no containerProperties.entryPoint": {"entryPoint": ["python"]},
+        "entryPoint, so it would be dropped. It belongs to another": {"entryPoint": ["python"]},
     },
     right=[{"Command": ["python"]}, {"zzQuux": 1}],
 )
@@ -282,7 +288,7 @@ add(
     "capacity-providers-can-protect-hosts",
     lambda protects: [provider(managedTerminationProtection="ENABLED"), fleet(protectFromScaleIn=protects)],
     [True],
-    {"protectFromScaleIn": None},
+    {"doesn't protect its new hosts": None},
 )
 add(
     "ecs-hosts-are-told-their-cluster",
@@ -555,7 +561,7 @@ of(
     [None],
     {"Only the listed ranges": ["203.0.113.0/24"]},
 )
-of(TAKES, TEMPLATE, "blockDeviceMappings.ebs.volumeType", ["gp3"], {"volumeType is ssd": "ssd"})
+of(TAKES, TEMPLATE, "blockDeviceMappings.ebs.volumeType", ["gp3"], {"st1, gp3": "ssd"})
 WORDS = "fixed-words-are-spelt-right"
 of(
     WORDS,
@@ -573,13 +579,19 @@ of(
     {"is teams": "teams", "is /teams/": "/teams/"},
 )
 of(WORDS, "gcp.container.NodePool", "nodeConfig.maxRunDuration", ["3600s"], {"is 1h": "1h"})
-of("machine-types-exist", INSTANCE, "instanceType", ["g5.xlarge", "z9.huge"], {"no size g5.large": "g5.large"})
+of(
+    "machine-types-exist",
+    INSTANCE,
+    "instanceType",
+    ["g5.xlarge", "z9.huge"],
+    {"from: g5.xlarge,": "g5.large"},
+)
 of(
     "machine-types-exist",
     "gcp.compute.Instance",
     "machineType",
     ["g2-standard-4", "e2-medium", "g2-custom-4-19456"],
-    {"no size g2-standard-2": "g2-standard-2"},
+    {"g2-standard-2. Choose from: g2-standard-4,": "g2-standard-2"},
 )
 add(
     "templates-suit-the-group-that-uses-them", same, [], {"names its groups": on_template(securityGroupNames=["nodes"])}

@@ -169,7 +169,7 @@ add(
     lambda job: [pool(), queue(), job],
     [batch_job(), ecs_job(box(2, 7000), box(2, 7000, 0))],
     {
-        "1 GPUs, 4 vCPUs and 16384 MiB": batch_job(box(memory=16384)),
+        "1 GPU, 4 vCPUs and 16384 MiB": batch_job(box(memory=16384)),
         "has 2 GPUs": batch_job(box(gpus=2)),
         "g5.xlarge has 4 vCPUs": batch_job(box(vcpus=8)),
         "0 GPUs, 4 vCPUs and 16384 MiB": batch_job(OLD_FIELDS),
@@ -233,7 +233,7 @@ add(
     ["BEST_FIT"],
     {"after 30 minutes": "BEST_FIT_PROGRESSIVE"},
 )
-add("jobs-end-within-the-update-grace", lasting, [6 * 3600], {"may run for 6": 6 * 3600 + 1})
+add("jobs-end-within-the-update-grace", lasting, [6 * 3600], {"may run for 21,601 seconds": 6 * 3600 + 1})
 
 add(
     "node-ranges-cover-every-node",

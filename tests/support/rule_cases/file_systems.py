@@ -306,7 +306,8 @@ changes(
         "lacks the size or the access mode": Each(
             {"accessModes": ["ReadOnlyMany"]}, {"resources": {"requests": {"storage": "2Ti"}}}
         ),
-        "the size like 100Gi": {"resources": {"requests": {"storage": "100GB"}}},
+        "lacks accessModes or a size": Each({"resources": None}, {"accessModes": None}),
+        "is 100GB, which": {"resources": {"requests": {"storage": "100GB"}}},
         "from several nodes": {"volumeName": None, "storageClassName": "standard-rwo"},
     },
 )

@@ -155,7 +155,8 @@ add(
     lambda pair: node_pool("g2-standard-8", pair[0], **pair[1]),
     [(FLEX, NO_REPAIR)],
     {
-        "both flex-start and spot": (FLEX | {"preemptible": True}, NO_REPAIR),
+        "both flex-start and spot": (FLEX | {"spot": True}, NO_REPAIR),
+        "both flex-start and preemptible": (FLEX | {"preemptible": True}, NO_REPAIR),
         "can't use a reservation": ({"flexStart": True}, NO_REPAIR),
         "auto-repair": (FLEX, {}),
         "Turn autoscaling on": (FLEX, NO_REPAIR | {"autoscaling": None}),

@@ -299,7 +299,10 @@ add(
         ),
     ],
     [{"limits": {"memory": "16Gi"}}],
-    {"needs more memory": Each({"limits": {"memory": "32Gi"}}, {"requests": {"memory": "2Gi"}})},
+    {
+        "the max of 16Gi": Each({"limits": {"memory": "32Gi"}}, {"requests": {"memory": "32Gi"}}),
+        "the default limit of 1Gi": {"requests": {"memory": "2Gi"}},
+    },
 )
 
 

@@ -186,7 +186,7 @@ of(
     "gcp.compute.Firewall",
     "sourceRanges",
     [["35.235.240.0/20"]],
-    {"(sourceRanges[0])": ["0.0.0.0/0"], "65535 is open to every address": None},
+    {"(sourceRanges[0])": ["0.0.0.0/0"], "65535 are open to every address": None},
     allows=[{"protocol": "tcp"}],
 )
 of(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import UnionType
 from typing import Any
 
-from gpuyard.errors import nearest
+from gpuyard.errors import MOST_CHOICES_SHOWN, nearest
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.unknowns import remembered, separately
 from gpuyard.policy.resources.values import Value
@@ -24,7 +24,6 @@ TYPES: dict[str, tuple[type | UnionType, str]] = {
     "boolean": (bool, "true or false without quotes"),
     "map": (dict, "an object"),
 }
-MOST_WORDS_SHOWN = 6
 
 
 @rule(MODELLED)
@@ -43,8 +42,18 @@ def values_are_ones_that_aws_takes(resource: Resource) -> Iterator[str]:
 
 def _word_problems(value: Value, words: list[str]) -> Iterator[str]:
     if value.word() not in (word.lower() for word in words):
-        close = None if value.secret else nearest(value.text(), words)
-        yield f"{value.path} is {value}, which AWS doesn't take. Use {close or ', '.join(words[:MOST_WORDS_SHOWN])}."
+        offered = words if value.secret else _like(value.text(), words)
+        shown = ", ".join(offered[:MOST_CHOICES_SHOWN])
+        fix = "Use one such as" if len(offered) > MOST_CHOICES_SHOWN else "Choose from:" if offered[1:] else "Use"
+        yield f"{value.path} is {value}, which AWS doesn't take. {fix} {shown}."
+
+
+def _like(text: str, words: list[str]) -> list[str]:
+    """The words that differ from a text only in their last part, or else the nearest one, or else all."""
+    stem = text.lower().rpartition("_")[0]
+    if stem and (kin := [word for word in words if word.lower().rpartition("_")[0] == stem]):
+        return kin
+    return [close] if (close := nearest(text, words)) else words
 
 
 @rule(DEFINITIONS)
@@ -110,7 +119,7 @@ def _place_of(key: str, form: dict[str, Any]) -> str | None:
     for name, inner in form["keys"].items():
         if isinstance(inner, str) and key in forms.get(inner, {}).get("keys", ()):
             return f"Move it into {name}."
-    if close := nearest(key.replace("_", ""), form["keys"]):
-        return f'Write "{close}" if that is meant, or remove it.'
-    elsewhere = any(key in other["keys"] for other in forms.values())
-    return "It belongs to another block or service, so move or remove it." if elsewhere else None
+    if any(key in other["keys"] for other in forms.values()):
+        return "It belongs to another block or service, so move or remove it."
+    close = nearest(key.replace("_", ""), form["keys"])
+    return f'Write "{close}" if that is meant, or remove it.' if close else None

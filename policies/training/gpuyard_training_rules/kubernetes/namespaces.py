@@ -95,14 +95,12 @@ def limit_ranges_admit_their_pods(limit_range: Resource) -> Iterator[str]:
     for pod in _pods_by_namespace(limit_range.stack).get(namespace_of(limit_range), ()):
         for limit, sizes in ((limit, each["resources"]) for limit in limits for each in pod.containers):
             for name in ("cpu", "memory"):
-                # A container without a limit is given the default, or else the most.
-                given = (sizes["limits"][name], limit["default"][name], limit["max"][name])
-                own = amount(next((each for each in given if each.given), given[0]))
-                if 0 < amount(limit["max"][name]) < own or 0 < own < amount(sizes["requests"][name]):
-                    yield (
-                        f'"{pod.resource.name}" needs more {name} than this allows. '
-                        "Raise max, and give the pod a limit."
-                    )
+                own, default, most = sizes["limits"][name], limit["default"][name], limit["max"][name]
+                asked, asks = amount(sizes["requests"][name]), f'"{pod.resource.name}" asks for more {name} than'
+                if 0 < amount(most) < max(asked, amount(own if own.given else default)):
+                    yield f"{asks} the max of {most}. Ask for less, or raise max."
+                elif not own.given and 0 < amount(default) < asked:
+                    yield f"{asks} the default limit of {default}. Give its container a limit of its own."
 
 
 @remembered

@@ -13,6 +13,7 @@ from gpuyard.policy.views.hosts import EKS_GROUP, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, GPU_FAMILY, NODE_POOL, NodePool, pools_in
 from gpuyard.policy.views.nodes import nodes_in
 from gpuyard.policy.views.pods import PODS, Pod, pods_of
+from gpuyard_training_rules.plurals import counted
 
 PLUGINS = ("k8s-device-plugin", "nvidia-gpu-device-plugin", "nvidia-device-plugin")
 DAEMON_SET = "kubernetes.DaemonSet"
@@ -31,8 +32,9 @@ def pods_fit_a_node(pod: Pod) -> Iterator[str]:
             continue
         if cpus <= pool.machine.allocatable_cpus and memory_mib <= pool.machine.allocatable_memory_mib:
             return
+    asked = counted(gpus, f"{wanted:.60} GPU".lstrip())
     yield (
-        f"No node has {gpus:g} {wanted or 'GPUs':.60}, {cpus:g} CPUs and {memory_mib:.0f} MiB for a pod. "
+        f"No node has {asked}, {counted(cpus, 'CPU')} and {memory_mib:.0f} MiB for a pod. "
         "Ask for less, or add a pool of larger machines."
     )
 
@@ -82,7 +84,7 @@ def pods_fit_an_eks_node(pod: Pod) -> Iterator[str]:
     cpus, mib = pod.asks("cpu"), pod.asks("memory") / (1 << 20)
     if hosts and not any(pod.gpus <= host.gpus and cpus < host.vcpus and mib < host.memory_mib for host in hosts):
         yield (
-            f"No node has {pod.gpus:g} GPUs, {cpus:g} CPUs and {mib:.0f} MiB to spare. "
+            f"No node has {counted(pod.gpus, 'GPU')}, {counted(cpus, 'CPU')} and {mib:.0f} MiB to spare. "
             "Ask for less, or use larger nodes."
         )
 

@@ -117,8 +117,10 @@ def claims_can_be_bound(claim: Resource) -> Iterator[str]:
     """A claim that its volume or its class can't satisfy stays Pending, and so does every pod that uses it."""
     spec, modes = claim["spec"], set(claim["spec"]["accessModes"].texts())
     size = spec["resources"]["requests"]["storage"]
-    if not modes or not quantity(size.known()):
+    if not modes or not size.given:
         yield "The claim lacks accessModes or a size. Set both, the size like 100Gi."
+    elif not quantity(size.known()):
+        yield f"{size.path} is {size}, which Kubernetes doesn't take as a size. Write it like 100Gi or 100G."
     own = _named(claim, CLASS, "storageClassName")
     shared_disk = spec["volumeMode"].text() == "Block" or (own and "hyperdisk" in own["parameters"]["type"].text())
     if "ReadWriteMany" in modes and _provisioner(claim) in DISKS and not shared_disk:

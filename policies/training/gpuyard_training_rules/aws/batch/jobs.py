@@ -16,6 +16,7 @@ from gpuyard.policy.views.references import one_of, set_among
 from gpuyard.policy.views.roles import ROLE, trusts
 from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, QUEUE, BatchJob, is_spot
 from gpuyard_training_rules.aws.iam.roles import trust_problems
+from gpuyard_training_rules.plurals import counted
 
 DOCUMENTS = ("containerProperties", "nodeProperties", "ecsProperties")
 MATCHERS = ("onStatusReason", "onReason", "onExitCode")
@@ -63,7 +64,8 @@ def jobs_fit_a_host(job: BatchJob) -> Iterator[str]:
         return
     for worker in job.workers:
         hosts = [host for pool in pools for host in worker.hosts_in(pool)]
-        need = f"{worker.need.gpus} GPUs, {worker.need.vcpus:g} vCPUs and {worker.need.memory_mib} MiB"
+        gpus, vcpus = counted(worker.need.gpus, "GPU"), counted(worker.need.vcpus, "vCPU")
+        need = f"{gpus}, {vcpus} and {worker.need.memory_mib} MiB"
         if not hosts:
             yield f"The job names {', '.join(sorted(worker.instance_types)):.200}, which no pool has. Add it to one."
         elif misfit := batch.misfit(worker.need, hosts):
@@ -105,10 +107,10 @@ def retries_end_with_an_exit(job: BatchJob) -> Iterator[str]:
 @rule(BATCH_JOBS, advisory=True)
 def jobs_end_within_the_update_grace(job: BatchJob) -> Iterator[str]:
     """The provider lets a job outlast an update of its pool's hosts by six hours at most."""
-    if not job.on_fargate and job.seconds > batch.MAX_UPDATE_GRACE_MINUTES * 60:
+    if not job.on_fargate and job.seconds > (grace := batch.MAX_UPDATE_GRACE_MINUTES * 60):
         yield (
-            f"The job may run for {job.seconds / 3600:.3g} hours, and an update of its pool's hosts ends it after "
-            f"{batch.MAX_UPDATE_GRACE_MINUTES // 60}. Write checkpoints, or update the pool while it is idle."
+            f"The job may run for {job.seconds:,} seconds, and an update of its pool's hosts ends it after {grace:,} "
+            f"({grace // 3600} hours). Write checkpoints, or update the pool while it is idle."
         )
 
 
@@ -126,7 +128,7 @@ def jobs_fit_under_their_pools_ceiling(job: BatchJob) -> Iterator[str]:
     """Batch starts no host for a job that needs more vCPUs than its pool may have."""
     pools, vcpus = job.usable_pools, max((worker.need.vcpus for worker in job.workers), default=0)
     if pools and (most := max(pool.spec["maxVcpus"].whole() for pool in pools)) < vcpus:
-        yield f"The job needs {vcpus:g} vCPUs, and its pools stop at {most}. Raise maxVcpus."
+        yield f"The job needs {counted(vcpus, 'vCPU')}, and its pools stop at {most}. Raise maxVcpus."
     elif pools and all(_is_too_small(pool, job) for pool in pools):
         yield "With BEST_FIT, Batch never passes maxVcpus, and every host that fits the job has more. Raise maxVcpus."
 

@@ -11,6 +11,7 @@ from gpuyard.policy.views.networks import Site, allows
 from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, BatchJob, Worker, is_spot
 from gpuyard_training_rules.aws.ec2.efa import uses_efa
 from gpuyard_training_rules.jobs.launchers import is_left_alone, launches_of
+from gpuyard_training_rules.plurals import counted
 
 MULTI_NODE_JOBS = Subjects(
     "multi-node Batch job definitions",
@@ -33,7 +34,7 @@ def node_ranges_cover_every_node(job: BatchJob) -> Iterator[str]:
     """Batch refuses a job whose main node doesn't exist, or that leaves a node without a container."""
     count, covered = job.nodes["numNodes"].whole(), 0
     if not 0 <= job.nodes["mainNode"].whole() < count:
-        yield f"mainNode is {job.nodes['mainNode']} of {count} nodes, which count from 0. Set it to 0."
+        yield f"mainNode is {job.nodes['mainNode']} of {counted(count, 'node')}, counted from 0. Set it to 0."
     for first, last in sorted(_bounds(each["targetNodes"].text(), count) for each in node_ranges(job.resource)):
         covered = max(covered, last + 1) if first <= covered else covered
     if covered < count:
@@ -58,7 +59,8 @@ def multi_node_jobs_fit_their_pool(job: BatchJob) -> Iterator[str]:
     count = job.nodes["numNodes"].whole()
     room = [_most_nodes(job.workers, pool) for pool in job.usable_pools if not is_spot(pool) and not pool.on_fargate]
     if job.workers and room and None not in room and (most := max(each or 0 for each in room)) < count:
-        yield f"The job needs {count} hosts, and its largest pool grows to {most}. Raise maxVcpus, or use fewer nodes."
+        hosts = counted(count, "host")
+        yield f"The job needs {hosts}, and its largest pool grows to {most}. Raise maxVcpus, or use fewer nodes."
 
 
 def _most_nodes(workers: tuple[Worker, ...], pool: Hosts) -> int | None:

@@ -11,6 +11,7 @@ from gpuyard.policy.views.networks import SERVICE, Site
 from gpuyard.policy.views.references import one_of, set_among, text_if_known
 from gpuyard_training_rules.aws.iam.roles import permission_problems, role_at
 from gpuyard_training_rules.aws.vpc.routes import runs_on_fargate
+from gpuyard_training_rules.plurals import counted
 
 PROVIDER = "aws.ecs.CapacityProvider"
 SERVICES = resources(SERVICE)
@@ -77,7 +78,8 @@ def capacity_providers_can_protect_hosts(provider: Resource) -> Iterator[str]:
     if settings["managedTerminationProtection"].word() == "enabled":
         if fleet and not fleet["protectFromScaleIn"].flag():
             yield (
-                f'Managed termination protection needs it of group "{fleet.name}". Set its protectFromScaleIn to true.'
+                f'Managed termination protection is on, but group "{fleet.name}" doesn\'t protect its new hosts. '
+                "Set its protectFromScaleIn to true."
             )
         if settings["managedScaling"]["status"].word() == "disabled":
             yield "Managed termination protection needs managed scaling. Enable it."
@@ -107,7 +109,8 @@ def service_tasks_fit_a_host(service: Resource) -> Iterator[str]:
     # A host always registers less than its nominal memory.
     if hosts and not any(memory < host.memory_mib and vcpus <= host.vcpus and gpus <= host.gpus for host in hosts):
         yield (
-            f"No host has {gpus:g} GPUs, {vcpus:g} vCPUs and {memory} MiB to spare. Ask for less, or use larger hosts."
+            f"No host has {counted(gpus, 'GPU')}, {counted(vcpus, 'vCPU')} and {memory} MiB to spare. "
+            "Ask for less, or use larger hosts."
         )
 
 

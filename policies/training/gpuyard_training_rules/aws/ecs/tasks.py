@@ -22,13 +22,14 @@ IN_ECR = re.compile(r"\d{12}\.dkr\.ecr\.")
 @rule(TASKS)
 def tasks_name_their_containers(task: Resource) -> Iterator[str]:
     """A task needs one essential container, and its containers refer to each other by name."""
-    specs = {each.spec["name"].text(): each.spec for each in containers_of(task)}
-    if "" in specs or len(specs) < len(containers_of(task)):
+    specs = [each.spec for each in containers_of(task)]
+    by_name = {spec["name"].text(): spec for spec in specs}
+    if "" in by_name or len(by_name) < len(specs):
         yield "A container has no name, or another's. Give each its own."
-    if not any(spec["essential"].flag(True) for spec in specs.values()):
+    if not any(spec["essential"].flag(True) for spec in specs):
         yield "No container is essential. Set essential to true on the one that does the work."
-    for need in (each for spec in specs.values() for each in spec["dependsOn"].items()):
-        other = specs.get(need["containerName"].text())
+    for need in (each for spec in specs for each in spec["dependsOn"].items()):
+        other = by_name.get(need["containerName"].text())
         if other is None:
             yield f"{need.path} waits for {need['containerName']}, which the task lacks. Name one of its containers."
         elif need["condition"].word() in ("complete", "success") and other["essential"].flag(True):

@@ -24,12 +24,14 @@ PULLING_ROLES = re.compile(r"artifactregistry|storage\.|editor|owner|^$|^(projec
 
 @rule(NODE_POOLS)
 def flex_start_pools_are_accepted(pool: NodePool) -> Iterator[str]:
-    """Flex-start needs autoscaling and an explicit `NO_RESERVATION`, and excludes spot and auto-repair."""
+    """Flex-start needs autoscaling and an explicit `NO_RESERVATION`, and excludes spot, preemptible and auto-repair."""
     if pool.config["flexStart"].flag():
+        if pool.config["preemptible"].flag():
+            yield "A pool can't be both flex-start and preemptible. Choose one."
         yield from gke.flex_start_problems(
             autoscaling=pool.autoscales,
             reservation=pool.config["reservationAffinity"]["consumeReservationType"].text(),
-            spot=pool.spot,
+            spot=pool.config["spot"].flag(),
             auto_repair=pool.spec["management"]["autoRepair"].flag(True),
             max_run_seconds=Value(pool.config["maxRunDuration"].text().removesuffix("s")).number(),
         )
