@@ -30,7 +30,8 @@ def main() -> None:
         if leaving or step % SAVE_EVERY == 0:
             file.with_suffix(".partial").write_text(json.dumps(state))
             file.with_suffix(".partial").replace(file)
-            print(f"step {step}, loss {(state['slope'] - 3) ** 2:.4f}, saved{' on SIGTERM' * leaving}", flush=True)
+            saved = "saved on SIGTERM" if leaving else "saved"
+            print(f"step {step}, loss {(state['slope'] - 3) ** 2:.4f}, {saved}", flush=True)
         if leaving:
             sys.exit(128 + signal.SIGTERM)
 

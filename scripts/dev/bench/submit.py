@@ -21,7 +21,7 @@ def figures(yard: Callable[..., str], rounds: int) -> dict[str, Figure]:
 
         def with_code(*, uploads: bool) -> None:
             if json.loads(submit("--code", str(folder)))["code"]["uploaded"] is not uploads:
-                raise SystemExit(f"The folder was {'not ' * uploads}uploaded, so there is nothing to time.")
+                raise SystemExit(f"The folder was {'not ' if uploads else ''}uploaded, so there is nothing to time.")
 
         def edited() -> float:
             with (folder / "0/0.py").open("a") as file:

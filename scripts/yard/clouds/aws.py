@@ -82,7 +82,7 @@ def refusal(error: BotoCoreError | ClientError) -> Refusal:
         return Refusal(f"AWS could not be asked: {error}\nCheck the network, and the credentials. {SIGN_IN}")
     stale = code_of(error).startswith(("Expired", "InvalidClientToken", "UnrecognizedClient"))
     said = error.response.get("Error", {}).get("Message") or code_of(error)
-    return Refusal(f"AWS refused {error.operation_name}: {said}" + f"\n{SIGN_IN}" * stale)
+    return Refusal(f"AWS refused {error.operation_name}: {said}" + (f"\n{SIGN_IN}" if stale else ""))
 
 
 @contextmanager

@@ -80,7 +80,8 @@ class Target:
         return f"{self.organization}/{self.stack}" if self.organization else self.stack
 
     def yard_command(self, command: str, *arguments: str) -> str:
-        return shlex.join(["yard", *command.split(), self.name, *arguments, *["--sandbox"] * bool(self.simulated)])
+        flags = ["--sandbox"] if self.simulated else []
+        return shlex.join(["yard", *command.split(), self.name, *arguments, *flags])
 
     def pulumi_command(self, project: str, *arguments: str) -> str:
         """As the user would type it in the repo's root."""

@@ -24,7 +24,7 @@ def bootstrap(
         raise typer.Exit(0 if access else 1)
     print(*[terminal.render(report, unfold=verbose)] if report.stacks or not access else report.notes, sep="\n")
     if access is None:
-        print(f"Nothing is lost. `yard bootstrap {env}{' --sandbox' * sandbox}` carries on from here.")
+        print(f"Nothing is lost. `yard bootstrap {env}{' --sandbox' if sandbox else ''}` carries on from here.")
         raise typer.Exit(1)
     if sandbox:
         on_aws = access.backend.startswith("s3:")
@@ -37,4 +37,4 @@ def bootstrap(
         print(f"The state of {env} is kept in {access.backend}.")
         if outcome.changed_files:
             print(f"Commit {' and '.join(outcome.changed_files)}, so that everyone's `yard` uses it.")
-    print(f"Next: `yard up {env}{' --sandbox' * sandbox}`.")
+    print(f"Next: `yard up {env}{' --sandbox' if sandbox else ''}`.")

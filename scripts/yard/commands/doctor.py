@@ -25,7 +25,7 @@ def doctor(
     for name in [env] if env else layout.environment_names(repo.root):
         for index, finding in enumerate(examine(repo, name, sandbox=sandbox)):
             if not as_json:
-                heading = "" if index else "\n" * bool(found) + f"{name}\n"
+                heading = "" if index else f"\n{name}\n" if found else f"{name}\n"
                 text = f"{finding.message}\n{finding.fix}".strip().replace("\n", "\n" + " " * 25)
                 print(f"{heading}  {finding.status:<9}{finding.check:<14}{text}", flush=True)
             found.append({"environment": name, **asdict(finding)})

@@ -27,6 +27,7 @@ def graph(as_json: AsJson = False) -> None:
         print_json({"projects": listed})
     else:
         rows = [
-            (each.name, ", ".join(each.upstream) or "-", "only when named" * each.only_when_named) for each in ordered
+            (each.name, ", ".join(each.upstream) or "-", "only when named" if each.only_when_named else "")
+            for each in ordered
         ]
         print_table(("PROJECT", "READS", ""), rows)

@@ -63,7 +63,8 @@ def hardware(
     if types:
         print_table(HEADINGS, map(_row, types))
     if prices:
-        print(end="\n" * bool(types))
+        if types:
+            print()
         print_table(("ITEM", "CLOUD", "USD", "FOR ONE"), [(p.name, p.cloud, _usd(p.usd), p.unit) for p in prices])
     print(
         f"\nList prices and zones in {' and '.join(regions.values())}. USABLE is what jobs can get, and ? is unknown."
@@ -105,7 +106,7 @@ def _row(entry: "Entry") -> tuple[object, ...]:
     gpus = f"{entry.gpus:g} x {entry.gpu or 'GPU'} {_gib(entry.gpu_memory_mib)}" if entry.gpus else ""
     zones = "?" if entry.zones is None else "".join(zone[-1] for zone in entry.zones) or "none"
     return (
-        *(entry.name, entry.cloud, gpus, f"{entry.vcpus or ''}{' Arm' * (entry.architecture == 'arm64')}"),
+        *(entry.name, entry.cloud, gpus, f"{entry.vcpus or ''}{' Arm' if entry.architecture == 'arm64' else ''}"),
         *(_gib(entry.memory_mib), _gib(entry.usable_memory_mib), entry.efa_cards or "", _gib(entry.nvme_gib * 1024)),
         *(_usd(entry.usd_per_hour), _usd(entry.spot_usd_per_hour), zones),
     )

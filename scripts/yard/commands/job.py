@@ -89,7 +89,7 @@ def submit(
             ok = submission.wait(out)
         else:
             step = "status" if sweep else "logs -f"
-            remark(f"Next: yard job {step} {env} {submission.id}{' --sandbox' * sandbox}")
+            remark(f"Next: yard job {step} {env} {submission.id}{' --sandbox' if sandbox else ''}")
     if as_json:
         print_json({"ok": ok, **submission.as_json()}, sandbox=sandbox)
     raise typer.Exit(0 if ok else 1)
@@ -158,7 +158,7 @@ def list_runs(
     """List runs, the newest first."""
     from yard.jobs import display
 
-    places = _places(env, on, sandbox)
+    places, flag = _places(env, on, sandbox), " --sandbox" if sandbox else ""
     if team and team not in (teams := places.deployment.environment.all_teams):
         raise Refusal(f'There is no team "{team}". {suggestion(team, teams)}')
     if declared:
@@ -170,7 +170,7 @@ def list_runs(
             listed = [{"backend": at, **each.model_dump(include=shown, by_alias=True)} for at, each in jobs]
             print_json({"jobs": listed, "unreachable": places.unreachable}, sandbox=sandbox)
         elif not jobs:
-            up = f"`yard up {env}{' --sandbox' * sandbox}`"
+            up = f"`yard up {env}{flag}`"
             remark(f"Found no deployed job that you can submit. Jobs in the settings are listed after {up}.")
         else:
             rows = [(each.name, each.team, at, each.mode, display.size_of(each)) for at, each in jobs]
@@ -186,7 +186,7 @@ def list_runs(
     elif runs:
         display.print_runs(runs)
     else:
-        remark(f"No runs. `yard job list {env} --declared{' --sandbox' * sandbox}` shows what can be submitted.")
+        remark(f"No runs. `yard job list {env} --declared{flag}` shows what can be submitted.")
 
 
 @app.command()

@@ -54,7 +54,7 @@ def detach(engine: Engine, step: Step) -> None:
                         iam.delete_role_policy(RoleName=role, PolicyName=policy["name"])
         except (BotoCoreError, ClientError) as error:
             moved = isinstance(error, ClientError) and code_of(error) == "NoSuchEntity"
-            raise Refusal(f"{role}: {refusal(error)}" + " Run the command again." * moved) from None
+            raise Refusal(f"{role}: {refusal(error)}" + (" Run the command again." if moved else "")) from None
 
 
 def _steps(engine: Engine, refreshed: StackResult, declared: set[tuple[str, str]]) -> Iterator[Step]:

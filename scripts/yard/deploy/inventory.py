@@ -74,13 +74,14 @@ def _protection(outputs: Outputs) -> Iterator[Held]:
 
 def _counted(items: Iterable[Any], noun: str, remedy: str | None = None) -> Iterator[Held]:
     if count := sum(1 for _ in islice(items, MOST_COUNTED)):
-        yield Held(f"{'at least ' * (count == MOST_COUNTED)}{count:,} {noun}{'s' * (count > 1)}", remedy)
+        amount = f"at least {count:,}" if count == MOST_COUNTED else f"{count:,}"
+        yield Held(f"{amount} {noun}{'s' if count > 1 else ''}", remedy)
 
 
 def _named(names: Iterable[str], noun: str, remedy: str | None = None) -> Iterator[Held]:
     listed = list(islice(names, MOST_COUNTED))
     for held in _counted(listed, noun):
-        yield Held(f"{held.what} ({', '.join(listed[:5])}{', …' * (len(listed) > 5)})", remedy)
+        yield Held(f"{held.what} ({', '.join(listed[:5])}{', …' if len(listed) > 5 else ''})", remedy)
 
 
 class _Inventory:

@@ -54,7 +54,7 @@ def notes(engine: Engine, checked: Checked) -> Iterator[str]:
             )
     for stack, names in sorted(stranded.items()):
         if not _has_environment(repo, stack):
-            command = f"yard destroy {stack}{' --sandbox' * bool(engine.target.simulated)}"
+            command = f"yard destroy {stack}{' --sandbox' if engine.target.simulated else ''}"
             yield (
                 f"The environment {stack} is still deployed ({', '.join(sorted(names))}) and goes on costing, but "
                 f"{layout.environment_file(stack)} is gone. A renamed environment starts empty, and nothing moves to "

@@ -23,8 +23,8 @@ def as_json(record: Run | Explanation | LogLine) -> dict[str, Any]:
 
 
 def size_of(work: Request | Runnable) -> str:
-    parts = [counted(work.gpus, "GPU")] * bool(work.gpus)
-    parts += [f"{work.cpus:g} CPU{'s' * (work.cpus != 1)}", show_size(work.memory_mib * MIB)]
+    parts = [counted(work.gpus, "GPU")] if work.gpus else []
+    parts += [f"{work.cpus:g} CPU{'' if work.cpus == 1 else 's'}", show_size(work.memory_mib * MIB)]
     return f"{counted(work.workers, 'worker')} with {', '.join(parts)}"
 
 
@@ -48,7 +48,7 @@ def print_runs(runs: Sequence[Run]) -> None:
 def origin_of(record: Record) -> str:
     if record.commit is None:
         return ", not from a git commit"
-    return f", from commit {record.commit[:12]}{' with uncommitted changes' * bool(record.dirty)}"
+    return f", from commit {record.commit[:12]}{' with uncommitted changes' if record.dirty else ''}"
 
 
 def print_records(runs: Sequence[Run]) -> None:

@@ -33,7 +33,7 @@ class Entry:
     zones: tuple[str, ...] | None = None
 
     def matches(self, word: str) -> bool:
-        traits = (self.cloud, self.architecture, "efa" * bool(self.efa_cards), "gpu" * bool(self.gpus))
+        traits = (self.cloud, self.architecture, "efa" if self.efa_cards else "", "gpu" if self.gpus else "")
         return word in self.name or word in (self.gpu or "").lower() or word in traits
 
 

@@ -19,7 +19,7 @@ def detailed(node: Node, plan: Plan) -> dict[Path, str]:
         replaces = any(is_within(path, cause) or is_within(cause, path) for cause in plan.replacing)
         shown = pulumi_path(node, path) or path[:1]
         if replaces or shown not in found:
-            found[shown] = kind + "_REPLACE" * replaces
+            found[shown] = f"{kind}_REPLACE" if replaces else kind
     # Such as `tagsAll`, which follows `tags`. It is named only when nothing else explains the update.
     outputs = {field.pulumi for field in node.by_terraform.values() if not field.node.shape.settable} | {"tagsAll"}
     return {path: kind for path, kind in found.items() if path[0] not in outputs or "REPLACE" in kind} or found

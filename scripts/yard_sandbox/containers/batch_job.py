@@ -62,7 +62,8 @@ class BatchJob:
                 while waiting and len(running) < MOST_AT_ONCE:
                     running.append(waiting.pop())
                 running = [group for group in running if not self._step(group)]
-                time.sleep(POLL_SECONDS * bool(running))
+                if running:
+                    time.sleep(POLL_SECONDS)
         except Exception:  # It would otherwise seem to run for ever.
             logging.getLogger(__name__).exception("The job %s broke the sandbox", self.name)
             self._terminated = "The sandbox could not run it. Its log says why."

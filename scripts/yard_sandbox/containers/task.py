@@ -134,7 +134,7 @@ class Task:
             self.status_reason = f"Host EC2 (instance i-{self._host.name[-17:]}) terminated."
         else:
             self.exit_code = code
-            self.reason = "OutOfMemoryError: Container killed due to memory usage" * process.out_of_memory
+            self.reason = "OutOfMemoryError: Container killed due to memory usage" if process.out_of_memory else ""
         return True
 
     def _launch(self) -> Launch:

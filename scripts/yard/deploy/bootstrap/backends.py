@@ -41,7 +41,8 @@ class Backend:
 
     def export(self, *, plain: bool = False) -> Exported:
         """`plain` decrypts its secrets."""
-        return dict(json.loads(self.on_stack("stack", "export", *["--show-secrets"] * plain)))
+        flags = ["--show-secrets"] if plain else []
+        return dict(json.loads(self.on_stack("stack", "export", *flags)))
 
     def take(self, state: Exported) -> None:
         """One write, so the stack has all of `state` or none of it."""

@@ -51,7 +51,7 @@ def address(target: Target, url: str) -> str:
 
 
 def in_sandbox(url: str, endpoint: str) -> str:
-    return f"{url}&endpoint={endpoint}" + "&s3ForcePathStyle=true" * url.startswith("s3:")
+    return f"{url}&endpoint={endpoint}" + ("&s3ForcePathStyle=true" if url.startswith("s3:") else "")
 
 
 @dataclass
@@ -84,7 +84,9 @@ class _Run:
                     f"The bucket {self.declared.state_bucket} exists, and holds no state of ci-access. So a bootstrap "
                     f"was begun elsewhere. Finish it there, or copy the folder with its state to {workplace.cited}."
                 )
-            known = {*(in_bucket or ()), *[CiAccess.project] * workplace.holds_stack}
+            known = set(in_bucket or ())
+            if workplace.holds_stack:
+                known.add(CiAccess.project)
             obstacles.in_the_login(self.target, self._at(None), known)
             if not (in_bucket or {}).get(CiAccess.project):
                 if not workplace.holds_stack:

@@ -54,7 +54,7 @@ class Demand:
 def against_quota(what: str, quota: float, demands: Sequence[Demand], fix: str, used: float = 0) -> Finding:
     most, least = sum(each.most for each in demands), max(each.one_host for each in demands)
     at_once, free = sum(each.at_once for each in demands), quota - used
-    in_use = f" with {used:g} in use" * bool(used)
+    in_use = f" with {used:g} in use" if used else ""
     message = f"{what}: the quota is {quota:g}{in_use}, and {', '.join(d.pool for d in demands)} can reach {most:g}."
     if free >= most:
         return Finding("quota", Status.OK, message)

@@ -49,7 +49,8 @@ def _taken(checked: Checked, line: CostLine, quotas: Mapping[str, Any]) -> Itera
     def of_machines(kind: str, metric: str, spot_metric: str, most: float) -> Iterator[tuple[str, float, float]]:
         # Spot machines draw on the ordinary quota until the project is given one of their own.
         own = line.spot and quotas.get(spot_metric, {}).get("limit")
-        for each in (spot_metric if own else metric, *[ALL_REGIONS[kind]] * (ALL_REGIONS[kind] in quotas)):
+        everywhere = [ALL_REGIONS[kind]] if ALL_REGIONS[kind] in quotas else []
+        for each in (spot_metric if own else metric, *everywhere):
             yield each, most / hosts if hosts else 1, most
 
     if line.gpus and line.accelerator:

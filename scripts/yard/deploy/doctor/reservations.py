@@ -73,7 +73,7 @@ def _date_faults(found: Mapping[str, Any], users: Mapping[str, CostLine]) -> Ite
         else:
             yield Status.WARNING, f"is {found['State']}{start}. No host launches before then.", ""
     if end := found.get("EndDate"):
-        last, now = end - timedelta(seconds=BLOCK_ENDS_EARLY * _is_block(found)), datetime.now(UTC)
+        last, now = end - timedelta(seconds=BLOCK_ENDS_EARLY if _is_block(found) else 0), datetime.now(UTC)
         if last < now + SOON:
             effect = "EC2 terminates its hosts" if _is_block(found) else "no host launches into it"
             status = Status.FAILED if last < now else Status.WARNING

@@ -87,12 +87,14 @@ def _room(subnets: list[Any], lines: Mapping[str, CostLine]) -> Iterator[Finding
         ([subnet], {pool: line for pool, line in lines.items() if line.zones == (subnet["AvailabilityZone"],)})
         for subnet in subnets
     ]
-    for group, users in (*groups, *[(subnets, lines)] * (len(subnets) > 1)):
+    if len(subnets) > 1:
+        groups.append((subnets, dict(lines)))
+    for group, users in groups:
         free = sum(subnet["AvailableIpAddressCount"] for subnet in group)
         most, at_once = (sum(getattr(line, each) for line in users.values()) for each in ("hosts", "hosts_at_once"))
         if free < max(most, 1):
             status = Status.FAILED if free < max(at_once, 1) and most else Status.WARNING
             names = ", ".join(pool for pool, line in users.items() if line.hosts)
-            need = f", and {names} can reach {most} hosts" * bool(most)
+            need = f", and {names} can reach {most} hosts" if most else ""
             message = f"{' and '.join(each['SubnetId'] for each in group)}: {free} addresses are free{need}."
             yield Finding("subnets", status, message, "Adopt a larger subnet, or lower the ceilings.")

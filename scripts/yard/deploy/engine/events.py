@@ -114,11 +114,12 @@ def _step_of(op: str, about: dict[str, Any], old: dict[str, Any], new: dict[str,
     if op == "replace" and not changed and old.get("provider") != new.get("provider"):
         changed = ["provider"]
     inputs, old_inputs = (masked(state.get("inputs") or {}) for state in (new or old, old))
+    sides = [(old_inputs, old), (inputs, new)] if about["op"] == "refresh" else [(old_inputs, old)]
     for key in set(map(property_of, changed)):
         # Inputs leave out what the cloud chose, and a refresh doesn't always bring them up to date.
         # A provider may give a secret back unmarked, so its outputs never stand in for one.
         if old_inputs.get(key) in (None, inputs.get(key)) and MASK not in json.dumps(inputs.get(key)):
-            for values, state in [(old_inputs, old), *[(inputs, new)] * (about["op"] == "refresh")]:
+            for values, state in sides:
                 if key in (state.get("outputs") or {}):
                     values[key] = masked(state["outputs"][key])
     old_urn = old.get("urn") if old.get("urn") != about["urn"] else None

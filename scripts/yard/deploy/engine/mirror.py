@@ -80,7 +80,7 @@ class Mirror:
             inner[:] = [name for name in inner if not is_tool_folder(Path(folder, name))]
             for name in names:
                 size = _size(Path(folder, name))
-                if (total := total + BYTES_A_FILE + size * (size <= ROOM)) > ROOM:
+                if (total := total + BYTES_A_FILE + (size if size <= ROOM else 0)) > ROOM:
                     return math.inf
         return total
 

@@ -106,7 +106,8 @@ class Engine:
         variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(PREVIEWED_OUTPUTS, deployed)
         if project not in self.sizes:
             variables |= self._stand_in_stack(project, self._folder())
-        arguments = ["preview", *["--refresh"] * refresh, *self._packs, *self._settings(project, copy=True)]
+        command = ["preview", "--refresh"] if refresh else ["preview"]
+        arguments = [*command, *self._packs, *self._settings(project, copy=True)]
         result = self._run_preview(project, "preview", arguments, variables)
         if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
             return self.preview(project, planned, deployed, refresh=True)

@@ -57,7 +57,7 @@ def _entry(entry: Entry) -> str:
 
 
 def _line(text: str) -> str:
-    cut = text[:LONGEST_PART] + "…" * (len(text) > LONGEST_PART)
+    cut = f"{text[:LONGEST_PART]}…" if len(text) > LONGEST_PART else text
     return "".join(each if each.isprintable() else " " for each in cut)
 
 
@@ -73,7 +73,7 @@ def _fence(text: str, least: int) -> str:
 
 def _code(text: str) -> str:
     line = _line(text) or " "
-    padding = " " * ("`" in line)
+    padding = " " if "`" in line else ""
     return f"{_fence(line, 1)}{padding}{line}{padding}{_fence(line, 1)}"
 
 

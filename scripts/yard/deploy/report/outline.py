@@ -100,8 +100,9 @@ def _step(step: Step) -> Entry:
 
 def _values(step: Step) -> Entry:
     lines = list(map(str, values.changes(step)))
-    more = [f"and {len(lines) - MOST_VALUES} more, which --json shows"] * (len(lines) > MOST_VALUES)
-    return (Block("\n".join([*lines[:MOST_VALUES], *more])),) if lines else ()
+    if len(lines) > MOST_VALUES:
+        lines[MOST_VALUES:] = [f"and {len(lines) - MOST_VALUES} more, which --json shows"]
+    return (Block("\n".join(lines)),) if lines else ()
 
 
 def _errors(report: Report) -> Iterator[Entry]:

@@ -59,7 +59,8 @@ def _too_late(block: str, found: dict[str, Any], request: Request) -> str | None
         return f"Capacity Block {block} is over, and no host will launch in it. Use another queue with --queue."
     if (seconds := (request.timeout_seconds or 0) * tries) <= left:
         return None
+    retries = ", with its retries" if tries > 1 else ""
     return (
-        f"The run may take {show_duration(seconds)}{', with its retries' * (tries > 1)}, and EC2 terminates the hosts "
+        f"The run may take {show_duration(seconds)}{retries}, and EC2 terminates the hosts "
         f"of Capacity Block {block} from {moment(last)}. Give --timeout {show_duration(fits)} or less."
     )

@@ -50,7 +50,8 @@ def stretches_of(job: Manifest, pods: Sequence[Manifest], leases: Sequence[Manif
             if start < at < min(report.end, losses_end):
                 yield Stretch(start, at, report.gpu_use, saved)
                 start = at
-        yield Stretch(start, report.end, report.gpu_use, report.saved_at * is_kept if lost else None)
+        saved_at = report.saved_at if is_kept else 0
+        yield Stretch(start, report.end, report.gpu_use, saved_at if lost else None)
 
     for pod in pods:
         report = reports.pop(pod["metadata"]["uid"], None)

@@ -180,7 +180,9 @@ class Kubernetes:
         ]
         if spec.ports:
             return shells.Session([*kubectl, "port-forward", f"pod/{name}", "{}:{}".format(*spec.ports)], variables)
-        options = [f"--container={workloads.CONTAINER}", "--stdin", *["--tty"] * sys.stdin.isatty()]
+        options = [f"--container={workloads.CONTAINER}", "--stdin"]
+        if sys.stdin.isatty():
+            options.append("--tty")
         return shells.Session([*kubectl, "exec", name, *options, "--", *spec.command], variables)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:

@@ -38,5 +38,5 @@ def stale_files(deployment: Deployment, job: str, deployed: dict[str, str]) -> s
     changed += sorted(deployed.keys() - keys.keys())
     if not changed:
         return None
-    named = ", ".join(changed[:MOST_NAMED]) + ", …" * (len(changed) > MOST_NAMED)
+    named = ", ".join(changed[:MOST_NAMED]) + (", …" if len(changed) > MOST_NAMED else "")
     return f"The `files` of {job} differ from the deployed ones, which are what will run: {named}.\n{fix}"

@@ -37,9 +37,10 @@ class OnKubernetes:
         self._usage.pools += self._pools.values()
         self._leave_out("runs whose Job is gone. A submitted run's goes 30 days after it ends.")
         if names := sorted(self._unreported):
+            more = " and more" if len(names) > MOST_NAMED else ""
             self._leave_out(
                 f"the GPU use and the evicted attempts of {', '.join(names[:MOST_NAMED])}"
-                f"{' and more' * (len(names) > MOST_NAMED)}, which only the launcher reports. Set `launcher: true`. "
+                f"{more}, which only the launcher reports. Set `launcher: true`. "
                 "Without it, a worker whose pods are gone counts from its Job's start, with its wait for a node."
             )
         if counted := [team for team in others if team not in uncounted]:

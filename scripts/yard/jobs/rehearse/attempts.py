@@ -79,14 +79,17 @@ class Attempt:
                 self.sigterm_at = min(self.sigterm_at, at)
             case "end" if pid in self._living:
                 self._living.remove(pid)
-                self.exits += [(at, event["code"])] * (pid in self.commands)
-                self.killed_at |= {pid: at} if event["code"] == -SIGKILL else {}
+                if pid in self.commands:
+                    self.exits.append((at, event["code"]))
+                if event["code"] == -SIGKILL:
+                    self.killed_at[pid] = at
             case "read":
                 name, lasts = self._placed(path)
                 if lasts and event["modified"] < self._earliest and not file_names.is_incidental(name):
                     self.read.setdefault(name, Read(at, event["size"], event["modified"]))
             case "write":
-                self._living.update([pid] * bool(pid))
+                if pid:
+                    self._living.add(pid)
                 new = Written("", False, at, at, at, pid, event.get("descriptor"), appended=event.get("appends", False))
                 self._put(path, replace(new, in_place=event.get("replaces", False) or path in self._removed))
             case "rename" | "link" if event["source"] != path:
@@ -159,7 +162,8 @@ class Attempt:
         if earlier := self.written.get(path):
             file.first_at, file.times = earlier.first_at, earlier.times + 1
             file.in_place |= earlier.in_place
-        self.saved_at += [file.begun_at] * (file.lasts and not file_names.is_incidental(file.name))
+        if file.lasts and not file_names.is_incidental(file.name):
+            self.saved_at.append(file.begun_at)
         self._removed.discard(path)
         self.written[path] = file
 

@@ -14,9 +14,13 @@ WIDTH = 110
 def as_json(scenario: Scenario, verdict: Verdict) -> dict[str, Any]:
     backend, watcher = scenario.backend, scenario.watcher
     real = ["your code and Python environment", "the job's command and variables", "the signals"]
-    real += ["the launcher"] * watcher.launched + ["the length of the notice"] * backend.has_real_grace
+    if watcher.launched:
+        real.append("the launcher")
     simulated = [backend.simulated, "the hosts and their disks", "the image and GPUs (this machine's were used)"]
-    simulated += ["a notice of the length that you gave"] * (not backend.has_real_grace)
+    if backend.has_real_grace:
+        real.append("the length of the notice")
+    else:
+        simulated.append("a notice of the length that you gave")
     if backend.workers < backend.request.job.workers or backend.workers > 1:
         simulated.append(f"the job's size ({backend.workers} of its {backend.request.job.workers} workers ran)")
     first, second = watcher.first, watcher.second
@@ -43,7 +47,8 @@ def as_json(scenario: Scenario, verdict: Verdict) -> dict[str, Any]:
 def as_text(report: dict[str, Any]) -> str:
     lines = []
     for finding in report["findings"]:
-        lines += [f"{finding['cause']}{' (a warning)' * finding['warning']}", _wrapped(finding["message"], "  ")]
+        heading = f"{finding['cause']} (a warning)" if finding["warning"] else str(finding["cause"])
+        lines += [heading, _wrapped(finding["message"], "  ")]
     if report["output"] and any(finding["cause"] == Cause.FAILED for finding in report["findings"]):
         lines += ["Its last output:", *(f"  | {line}" for line in report["output"])]
     lines += [_wrapped(f"{kind.capitalize()}: {'; '.join(report[kind])}.") for kind in ("real", "simulated")]

@@ -99,7 +99,7 @@ class Tracer:
         if (first := os.fork()) == 0:
             os.close(release)
             self._become(words, waiting)
-        self._first, self._launcher = first, first * self._orders["launched"]
+        self._first, self._launcher = first, first if self._orders["launched"] else 0
         signal.signal(signal.SIGTERM, lambda *_: os.kill(first, signal.SIGTERM))
         try:
             checked(libc.ptrace, SEIZE, first, 0, OPTIONS)
@@ -237,7 +237,8 @@ class Tracer:
 
     def _note_of(self, thread: int, what: str, **facts: object) -> None:
         if (pid := status_of(thread, "Tgid")) != self._launcher:
-            self._of_interest.update([pid] * (what == "write"))
+            if what == "write":
+                self._of_interest.add(pid)
             self._note(what, pid=pid, **facts)
 
     def _note(self, what: str, **facts: object) -> None:

@@ -53,7 +53,7 @@ def serve_logs(credentials: Credentials, find: Finder) -> ThreadingHTTPServer:
                 following = query.get("follow") == ["true"]
                 while following:
                     following = may_grow()
-                    time.sleep(0.1 * following)
+                    time.sleep(0.1 if following else 0)
                     send(log)
 
         def log_message(self, format: str, *args: object) -> None:

@@ -17,7 +17,7 @@ from gpuyard.changes.paths import dig
 from gpuyard.errors import Refusal
 from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
 from yard_sandbox.kube.plugin import releases
-from yard_sandbox.kube.plugin.changes import as_declared, changes
+from yard_sandbox.kube.plugin.changes import Change, as_declared, changes
 from yard_sandbox.kube.plugin.configuration import changed_settings, is_on
 from yard_sandbox.kube.plugin.objects import NotReady, Objects, annotation
 from yard_sandbox.properties import UNKNOWN, conceal, from_struct, holds_unknown, reveal, secret, show_path, to_struct
@@ -108,12 +108,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             changes=Response.DIFF_SOME if found else Response.DIFF_NONE,
             replaces=replaces,
             deleteBeforeReplace=bool(replaces) and same_name and annotation(new, "autonamed") != "true",
-            detailedDiff={
-                show_path(change.path): provider_pb2.PropertyDiff(
-                    kind=getattr(provider_pb2.PropertyDiff, change.kind + "_REPLACE" * change.replaces)
-                )
-                for change in found
-            },
+            detailedDiff={show_path(change.path): _property_diff(change) for change in found},
             hasDetailedDiff=True,
         )
 
@@ -164,6 +159,11 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         except NotReady as error:
             _report_partial_state(live, inputs, str(error), context)
             raise
+
+
+def _property_diff(change: Change) -> Any:
+    kind = f"{change.kind}_REPLACE" if change.replaces else change.kind
+    return provider_pb2.PropertyDiff(kind=getattr(provider_pb2.PropertyDiff, kind))
 
 
 def _report_partial_state(live: Object, inputs: Object, reason: str, context: Any) -> None:
