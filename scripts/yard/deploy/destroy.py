@@ -58,7 +58,7 @@ def destroy_stacks(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[
     def work(name: str, ended: Mapping[str, StackResult]) -> StackResult:
         if left := [other for other, result in ended.items() if result.status is not Status.OK]:
             return skipped(name, f"{' and '.join(left)} still reads it.")
-        if engine.processes.interrupted.is_set():
+        if engine.interrupted.is_set():
             return skipped(name, "Interrupted.")
         result = engine.destroy(name, preview=False)
         _mark(result)

@@ -45,7 +45,7 @@ class Previewer:
     ) -> StackResult:
         """`after` is an earlier preview of the stack, whose findings in the cloud still hold."""
         engine = self.engine
-        if engine.processes.interrupted.is_set():
+        if engine.interrupted.is_set():
             return skipped(name, "Interrupted.")
         deployed: Outputs = {}
         if self.guards_a_deploy or name not in engine.sizes:

@@ -83,7 +83,7 @@ def _deploy_stack(
         return planned
     if blocked := [each for each, result in upstream.items() if result.status is not Status.OK]:
         return skipped(name, f"It reads {' and '.join(blocked)}, which was not deployed.")
-    if engine.processes.interrupted.is_set():
+    if engine.interrupted.is_set():
         return skipped(name, "Interrupted.")
     if pending := [*map(name_in, engine.state(name).pending_creations)]:
         return StackResult(name, Status.REFUSED, errors=[advice.on_pending(engine.target, name, pending)])
@@ -98,7 +98,7 @@ def _deploy_stack(
         previewed = planned
     if previewed.status is not Status.OK or not previewed.has_changes:
         return previewed
-    if engine.processes.interrupted.is_set():
+    if engine.interrupted.is_set():
         return skipped(name, "Interrupted.")
     for count, step in enumerate(previewed.detachments):
         try:

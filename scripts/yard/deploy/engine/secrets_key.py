@@ -1,11 +1,59 @@
-"""Carries the key that Pulumi writes into a frozen stack file over to the real one."""
+"""The stack files that Pulumi is run with, and the keys for secrets that it writes into them."""
 
 import json
 from pathlib import Path
 
 from gpuyard.errors import Refusal
-from gpuyard.settings import settings_file, yaml_edits
+from gpuyard.settings import layout, settings_file, yaml_edits
 from gpuyard.settings.stack_file import SECRETS_KEYS
+from yard.deploy.engine.runner import Runner
+
+
+class StackFiles:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._target = runner, runner.target
+
+    def keep_key(self, project: str, before: bytes) -> list[str]:
+        if self._target.simulated:
+            return []
+        cited = layout.stack_file(project, self._target.stack)
+        return keep(before, self.path(project), self._target.repo.root / cited, cited)
+
+    @property
+    def secrets_provider(self) -> str | None:
+        return None if self._target.simulated else self._target.environment.secrets_provider
+
+    def path(self, project: str) -> Path:
+        return self._runner.files.repo.root / layout.stack_file(project, self._target.stack)
+
+    def has_key(self, project: str) -> bool:
+        path = self.path(project)
+        return path.exists() and any(key in settings_file.read(path).values for key in SECRETS_KEYS)
+
+    def provider_flag(self, project: str, otherwise: str | None = None) -> list[str]:
+        """Unless told the provider of a stack file's key, `stack init` drops the key for the backend's default."""
+        provider = otherwise
+        if self.has_key(project):
+            provider = settings_file.read(self.path(project)).values.get("secretsprovider") or "passphrase"
+        return [f"--secrets-provider={provider}"] if provider else []
+
+    def _lacks_provider(self, project: str) -> bool:
+        return bool(self.secrets_provider) and not self.has_key(project)
+
+    def config_flag(self, project: str, *, copy: bool) -> list[str]:
+        """Pulumi writes a key for secrets into a stack file that has none. A copy takes that write instead.
+
+        A stack that CI created has none in the next checkout, and gets the environment's provider again.
+        """
+        if self.has_key(project) or not (copy or self._lacks_provider(project)):
+            return []
+        source, copied = self.path(project), self._runner.new_folder() / "settings.yaml"
+        if not source.exists():
+            source = copied
+            source.touch()
+        cited = layout.stack_file(project, self._target.stack)
+        copied.write_bytes(yaml_edits.edited(source, cited, {"secretsprovider": self.secrets_provider}).encode())
+        return [f"--config-file={copied}"]
 
 
 def keep(before: bytes, frozen: Path, real: Path, cited: str) -> list[str]:

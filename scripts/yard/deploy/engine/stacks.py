@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpuyard.changes.state import State
@@ -15,34 +15,24 @@ from gpuyard.contracts.base import PLANNED_OUTPUTS
 from gpuyard.errors import Refusal
 from gpuyard.policy.host.bundle import pack_arguments
 from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION, TEMPORARY_ACCOUNT
-from gpuyard.runtime.yard_variables import GUARDED_ELSEWHERE, PREVIEWED_OUTPUTS
-from gpuyard.settings import layout, settings_file, stack_file, yaml_edits
+from gpuyard.runtime.yard_variables import PREVIEWED_OUTPUTS
 from yard.clouds.target import BACKEND, Target
-from yard.deploy.engine import advice, frozen_copy, guard, protection, secrets_key, stale
-from yard.deploy.engine.cloud_queue import CloudQueue
-from yard.deploy.engine.events import Listener
+from yard.deploy.engine import advice, frozen_copy, guard, protection, stale
 from yard.deploy.engine.frozen_copy import Files
-from yard.deploy.engine.processes import Finished, Processes
-from yard.deploy.engine.progress import Progress
 from yard.deploy.engine.results import StackResult, Status
+from yard.deploy.engine.runner import Runner
+from yard.deploy.engine.secrets_key import StackFiles
 
 Outputs = Mapping[str, Mapping[str, Any]]
 """By project."""
 Listing = dict[tuple[str, str], dict[str, Any]]
 """By project and stack."""
 
-# The event log is how the Automation API listens too. The CLI offers the flag only with this variable.
-QUIET = {"PULUMI_DEBUG_COMMANDS": "true", "PULUMI_SKIP_UPDATE_CHECK": "true"}
-GUARDED = {GUARDED_ELSEWHERE: "true"}
-
 
 class Engine:
     def __init__(self, target: Target, scratch: Path) -> None:
-        self.target = target
-        self.files = Files(target.repo)
-        self.processes = Processes()
-        self.progress = Progress()
-        self._scratch, self._queue = scratch, CloudQueue()
+        self.target, self._scratch, self._runner = target, scratch, Runner(target, scratch)
+        self.interrupted, self._stack_files = self._runner.processes.interrupted, StackFiles(self._runner)
         self._states: dict[str, State] = {}
         self._early_listing: Future[Listing] | None = None
 
@@ -54,12 +44,16 @@ class Engine:
             engine = cls(target, Path(name).resolve())
             if frozen:
                 engine._early_listing = thread.submit(engine._list)
-                engine.files = frozen_copy.freeze(target, engine._scratch)
+                engine._runner.files = frozen_copy.freeze(target, engine._scratch)
             yield engine
+
+    @property
+    def files(self) -> Files:
+        return self._runner.files
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with self.processes.stopping_gently(), self.progress.shown():
+        with self._runner.processes.stopping_gently(), self._runner.progress.shown():
             yield
 
     @cached_property
@@ -69,7 +63,7 @@ class Engine:
 
     def _list(self) -> Listing:
         # Outside any project, every name comes with its project's and its organisation's.
-        listed = self.must("", "stack", "ls", "--all", "--json", folder=self._scratch)
+        listed = self._runner.query("", "stack", "ls", "--all", "--json", folder=self._scratch)
         if TEMPORARY_ACCOUNT in listed.err:
             raise Refusal(advice.on_temporary_account(self.target, listed.err))
         stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.out)}
@@ -91,7 +85,8 @@ class Engine:
         return self.sizes.get(project, 0) > 0
 
     def outputs(self, project: str) -> dict[str, Any]:
-        return dict(json.loads(self.must(project, "stack", "output", "--json", "--stack", self.target.full_stack).out))
+        printed = self._runner.query(project, "stack", "output", "--json", "--stack", self.target.full_stack)
+        return dict(json.loads(printed.out))
 
     def state(self, project: str) -> State:
         """As it was when first asked for, or since this engine last wrote it."""
@@ -105,9 +100,9 @@ class Engine:
         """
         variables = self._passed(PLANNED_OUTPUTS, planned) | self._passed(PREVIEWED_OUTPUTS, deployed)
         if project not in self.sizes:
-            variables |= self._stand_in_stack(project, self._folder())
+            variables |= self._stand_in_stack(project, self._runner.new_folder())
         command = ["preview", "--refresh"] if refresh else ["preview"]
-        arguments = [*command, *self._packs, *self._settings(project, copy=True)]
+        arguments = [*command, *self._packs, *self._stack_files.config_flag(project, copy=True)]
         result = self._run_preview(project, "preview", arguments, variables)
         if not refresh and stale.needs_refresh(result, lambda: self.state(project)):
             return self.preview(project, planned, deployed, refresh=True)
@@ -116,15 +111,16 @@ class Engine:
 
     def refresh_in_memory(self, project: str, urns: Sequence[str] = ()) -> StackResult:
         """Unlike `refresh --preview-only`, this takes no lock, so a role that can only read may do it."""
-        arguments = ["preview", "--refresh", *(f"--target={urn}" for urn in urns), *self._settings(project, copy=True)]
+        targets = [f"--target={urn}" for urn in urns]
+        arguments = ["preview", "--refresh", *targets, *self._stack_files.config_flag(project, copy=True)]
         return self._run_preview(project, "refresh", arguments, {})
 
     def refresh(self, project: str) -> StackResult:
         """Records the live resources in the state, and changes none of them."""
-        if self._has_moved(project):
+        if self._state_has_changed(project):
             return _overtaken(project)
-        arguments = ["refresh", "--yes", "--skip-preview", *self._settings(project, copy=True)]
-        result = self._operate(project, "refresh", arguments)
+        arguments = ["refresh", "--yes", "--skip-preview", *self._stack_files.config_flag(project, copy=True)]
+        result = self._runner.operate(project, "refresh", arguments)
         del self._states[project]
         return StackResult(project, result.status, errors=result.errors)
 
@@ -134,46 +130,46 @@ class Engine:
         `removing` has the URNs of what the gate has let go, whether it is protected or not.
         """
         notes: list[str] = []
-        if (lifting := self.state(project).protected.intersection(removing)) and self._has_moved(project):
+        if (lifting := self.state(project).protected.intersection(removing)) and self._state_has_changed(project):
             return _overtaken(project)
         if project not in self.sizes:
             if not self.target.simulated:
                 self._refuse_a_backend_of_its_own(project)
-            provider = self._provider_flag(project, otherwise=self._secrets_provider)
-            before = self._stack_file(project).read_bytes()
-            created = self._run(project, ["stack", "init", self.target.full_stack, "--no-select", *provider])
+            provider = self._stack_files.provider_flag(project, otherwise=self._stack_files.secrets_provider)
+            before = self._stack_files.path(project).read_bytes()
+            created = self._runner.run(project, ["stack", "init", self.target.full_stack, "--no-select", *provider])
             if created.status and "already exists" in created.err:
                 return _overtaken(project)
             if created.status:
-                return StackResult(project, Status.FAILED, errors=[self._explained(project, created.err)])
-            notes += self._keep_key(project, before)
+                return StackResult(project, Status.FAILED, errors=[self._runner.explained(project, created.err)])
+            notes += self._stack_files.keep_key(project, before)
             self.sizes[project] = 0
-        pack, before = self._folder(), self._stack_file(project).read_bytes()
-        export = self._command(["stack", "export", "--stack", self.target.full_stack])
-        arguments = ["up", "--yes", "--skip-preview", *self._packs, *self._settings(project, copy=False)]
+        pack, before = self._runner.new_folder(), self._stack_files.path(project).read_bytes()
+        export = self._runner.command(["stack", "export", "--stack", self.target.full_stack])
+        arguments = ["up", "--yes", "--skip-preview", *self._packs, *self._stack_files.config_flag(project, copy=False)]
         with protection.lifted(self.target, project, self.state(project), lifting) as (flags, previewed):
             arguments += [*flags, *guard.arguments(pack, export, self.files.repo.directory(project), previewed)]
-            result = self._operate(project, "deploy", arguments, self._passed(PREVIEWED_OUTPUTS, deployed))
+            result = self._runner.operate(project, "deploy", arguments, self._passed(PREVIEWED_OUTPUTS, deployed))
         del self._states[project]
         if guard.has_refused(pack):
             result = _overtaken(project)
-        result.notes += [*notes, *self._keep_key(project, before)]
+        result.notes += [*notes, *self._stack_files.keep_key(project, before)]
         return result
 
     def destroy(self, project: str, *, preview: bool) -> StackResult:
         """Whatever is protected goes too, so the caller must have looked at the preview."""
-        arguments = ["destroy", *self._settings(project, copy=True)]
+        arguments = ["destroy", *self._stack_files.config_flag(project, copy=True)]
         if preview:
             return self._run_preview_unprotected(project, "preview", [*arguments, "--preview-only"], {})
-        if self._has_moved(project):
+        if self._state_has_changed(project):
             return _overtaken(project)
         state = self.state(project)
         with protection.lifted(self.target, project, state, state.protected) as (flags, _):
-            return self._operate(project, "destroy", [*arguments, "--yes", "--skip-preview", *flags])
+            return self._runner.operate(project, "destroy", [*arguments, "--yes", "--skip-preview", *flags])
 
     def _run_preview(self, project: str, doing: str, arguments: list[str], variables: dict[str, str]) -> StackResult:
         """Runs a preview that shows the steps which `protect` would stop, too."""
-        result = self._operate(project, doing, arguments, variables)
+        result = self._runner.operate(project, doing, arguments, variables)
         if any("protect" in error for error in result.errors) and self.state(project).protected:
             result = self._run_preview_unprotected(project, doing, arguments, variables)
         # What a program only looks up is somebody else's to change.
@@ -184,8 +180,8 @@ class Engine:
         self, project: str, doing: str, arguments: list[str], variables: dict[str, str]
     ) -> StackResult:
         urns = self.state(project).protected
-        flags, elsewhere = protection.ignored(self.target, project, urns, self._folder())
-        result = self._operate(project, doing, [*arguments, *flags], variables | elsewhere)
+        flags, elsewhere = protection.ignored(self.target, project, urns, self._runner.new_folder())
+        result = self._runner.operate(project, doing, [*arguments, *flags], variables | elsewhere)
         result.protected = urns
         return result
 
@@ -193,7 +189,7 @@ class Engine:
     def _packs(self) -> list[str]:
         repo = self.files.repo
         try:
-            found = pack_arguments(repo.root, repo.environment_name(self.target.name), self._folder())
+            found = pack_arguments(repo.root, repo.environment_name(self.target.name), self._runner.new_folder())
         except Refusal as refusal:
             raise Refusal(self.files.with_real_paths(str(refusal))) from None
         return [
@@ -201,13 +197,10 @@ class Engine:
             *(f"--policy-pack-config={each}" for each in found.configs),
         ]
 
-    def _folder(self) -> Path:
-        return Path(mkdtemp(dir=self._scratch))
-
     def _passed(self, variable: str, outputs: Outputs) -> dict[str, str]:
         if not outputs:
             return {}
-        path = self._folder() / "outputs.json"
+        path = self._runner.new_folder() / "outputs.json"
         path.write_text(json.dumps(outputs), encoding="utf-8")
         return {variable: str(path)}
 
@@ -215,12 +208,12 @@ class Engine:
         has_folder = project in self.files.repo.projects
         name = self.target.full_stack if has_folder else self.listing[project, self.target.stack]["name"]
         folder = None if has_folder else self._scratch
-        return State.of(self.must(project, "stack", "export", "--stack", name, folder=folder).out)
+        return State.of(self._runner.query(project, "stack", "export", "--stack", name, folder=folder).out)
 
     def _organisation(self) -> str:
         """On Pulumi Cloud: the environment's, else the default one, else the user's own."""
         if named := self.target.organization:
-            backend = json.loads(self.must("", "whoami", "--json", folder=self._scratch).out)["url"]
+            backend = self._whoami("", self._scratch)["url"]
             if not backend.startswith("http"):
                 raise Refusal(
                     f"The environment file names the organization {named}, but Pulumi is logged in to {backend}, which "
@@ -228,67 +221,25 @@ class Engine:
                 )
             return named
         # The CLI says in words that there is no default.
-        default = self.must("", "org", "get-default", folder=self._scratch).out.split()
+        default = self._runner.query("", "org", "get-default", folder=self._scratch).out.split()
         if len(default) == 1:
             return default[0]
-        return str(json.loads(self.must("", "whoami", "--json", folder=self._scratch).out)["user"])
+        return str(self._whoami("", self._scratch)["user"])
 
-    def _has_moved(self, project: str) -> bool:
+    def _whoami(self, project: str, folder: Path | None) -> Any:
+        return json.loads(self._runner.query(project, "whoami", "--json", folder=folder).out)
+
+    def _state_has_changed(self, project: str) -> bool:
         return self._exported(project).fingerprint != self.state(project).fingerprint
 
     def _refuse_a_backend_of_its_own(self, project: str) -> None:
         """A stack that was made anywhere else would never be listed, and one made in the frozen copy would be lost."""
-        here, listed = (
-            json.loads(self.must(project, "whoami", "--json", folder=folder).out)["url"]
-            for folder in (None, self._scratch)
-        )
+        here, listed = (self._whoami(project, folder)["url"] for folder in (None, self._scratch))
         if here != listed or re.match("file://(?![/~])", here):
             raise Refusal(
                 f"{project} would keep its state in {here}, which depends on the folder that Pulumi runs in. "
                 "Name one `backend` for all projects in the environment file, with a whole path if it is a folder."
             )
-
-    def _keep_key(self, project: str, before: bytes) -> list[str]:
-        if self.target.simulated:
-            return []
-        cited = layout.stack_file(project, self.target.stack)
-        return secrets_key.keep(before, self._stack_file(project), self.target.repo.root / cited, cited)
-
-    @property
-    def _secrets_provider(self) -> str | None:
-        return None if self.target.simulated else self.target.environment.secrets_provider
-
-    def _stack_file(self, project: str) -> Path:
-        return self.files.repo.root / layout.stack_file(project, self.target.stack)
-
-    def _has_key(self, project: str) -> bool:
-        path = self._stack_file(project)
-        return path.exists() and any(key in settings_file.read(path).values for key in stack_file.SECRETS_KEYS)
-
-    def _provider_flag(self, project: str, otherwise: str | None = None) -> list[str]:
-        """Unless told the provider of a stack file's key, `stack init` drops the key for the backend's default."""
-        provider = otherwise
-        if self._has_key(project):
-            provider = settings_file.read(self._stack_file(project)).values.get("secretsprovider") or "passphrase"
-        return [f"--secrets-provider={provider}"] if provider else []
-
-    def _lacks_provider(self, project: str) -> bool:
-        return bool(self._secrets_provider) and not self._has_key(project)
-
-    def _settings(self, project: str, *, copy: bool) -> list[str]:
-        """Pulumi writes a key for secrets into a stack file that has none. A copy takes that write instead.
-
-        A stack that CI created has none in the next checkout, and gets the environment's provider again.
-        """
-        if self._has_key(project) or not (copy or self._lacks_provider(project)):
-            return []
-        source, copied = self._stack_file(project), self._folder() / "settings.yaml"
-        if not source.exists():
-            source = copied
-            source.touch()
-        cited = layout.stack_file(project, self.target.stack)
-        copied.write_bytes(yaml_edits.edited(source, cited, {"secretsprovider": self._secrets_provider}).encode())
-        return [f"--config-file={copied}"]
 
     def _stand_in_stack(self, project: str, folder: Path) -> dict[str, str]:
         """An empty stack in a scratch backend, written as `stack init` would, which spends a second on a key."""
@@ -297,73 +248,8 @@ class Engine:
         (folder / ".pulumi/meta.yaml").write_text("version: 1\n", encoding="utf-8")
         empty = {"version": 3, "checkpoint": {"stack": f"{OWN_BACKENDS_ORGANIZATION}/{project}/{name}"}}
         (stacks / f"{name}.json").write_text(json.dumps(empty), encoding="utf-8")
-        passphrase = {} if self._has_key(project) else {"PULUMI_CONFIG_PASSPHRASE": "nothing is encrypted with this"}
-        return {BACKEND: folder.as_uri()} | passphrase
-
-    def _operate(
-        self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None = None
-    ) -> StackResult:
-        self.progress.begin(project, doing)
-        result = self._queue.run(lambda: self._attempt(project, doing, arguments, variables))
-        result.errors = [self._explained(project, error) for error in result.errors]
-        result.warnings = list(map(self.files.with_real_paths, result.warnings))
-        self.progress.end(project, "done" if result.status is Status.OK else result.status)
-        return result
-
-    def _attempt(
-        self, project: str, doing: str, arguments: list[str], variables: Mapping[str, str] | None
-    ) -> StackResult:
-        log, listener = self._folder() / "events.json", Listener(project, is_preview=doing in ("preview", "refresh"))
-        log.touch()
-        with log.open("rb") as events:
-
-            def listen() -> None:
-                while (line := events.readline()).endswith(b"\n"):
-                    listener.hear(line)
-                events.seek(-len(line), 1)
-                busy = f" Working on {', '.join(listener.in_flight)}." if listener.in_flight else ""
-                self.progress.update(project, f"{listener.done} steps so far.{busy}")
-
-            # A scratch backend has no organisations.
-            stack = self.target.stack if BACKEND in (variables or {}) else self.target.full_stack
-            command = [*arguments, "--stack", stack, f"--event-log={log}"]
-            finished = self._run(project, command, variables=variables, tick=listen)
-            listen()
-        result = listener.close()
-        if any(violation.is_mandatory for violation in result.violations):
-            result.status = Status.REFUSED
-        elif finished.status:
-            result.status = Status.FAILED
-            if self.processes.interrupted.is_set():
-                result.errors = ["Interrupted. Run the same command again to carry on."]
-            result.errors = result.errors or [finished.err.strip() or finished.out.strip()]
-        return result
-
-    def _explained(self, project: str, error: str) -> str:
-        error = self.files.with_real_paths(error)
-        return f"{error.strip().removeprefix('error: ')}\n{advice.on_error(self.target, project, error)}".strip()
-
-    def must(self, project: str, *arguments: str, **options: Any) -> Finished:
-        finished = self._run(project, arguments, **options)
-        if finished.status:
-            raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed: {self._explained(project, finished.err)}")
-        return finished
-
-    def _run(
-        self,
-        project: str,
-        arguments: Sequence[str],
-        *,
-        folder: Path | None = None,
-        variables: Mapping[str, str] | None = None,
-        **options: Any,
-    ) -> Finished:
-        command = self._command(arguments)
-        whole = self.target.variables | self.files.variables | QUIET | GUARDED | dict(variables or {})
-        return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)
-
-    def _command(self, arguments: Sequence[str]) -> list[str]:
-        return [self.target.pulumi, *arguments, "--non-interactive", "--color=never"]
+        passphrase = {"PULUMI_CONFIG_PASSPHRASE": "nothing is encrypted with this"}
+        return {BACKEND: folder.as_uri()} | ({} if self._stack_files.has_key(project) else passphrase)
 
 
 def _overtaken(project: str) -> StackResult:
