@@ -32,7 +32,7 @@ class Demo:
         self._root = root
 
     def yard(self, *arguments: str, status: int = 0, live: bool = False) -> str:
-        """Gives what it printed. With `live`, its progress goes straight to the terminal."""
+        """Runs `yard` and returns what it printed. With `live`, its progress goes straight to the terminal."""
         print(f"$ {shlex.join(['yard', *arguments])}", flush=True)
         done = subprocess.run(
             [YARD, *arguments],

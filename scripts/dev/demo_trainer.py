@@ -10,7 +10,7 @@ from pathlib import Path
 
 STEPS, SAVE_EVERY, RATE = 100_000, 100, 0.005
 STEP_SECONDS = 0.02
-"""Stands for a GPU's work."""
+"""The pause in each step, which stands for a GPU's work."""
 
 
 def main() -> None:

@@ -79,7 +79,7 @@ def _limits(block: Block, shape: Any, path: str = "") -> Iterator[tuple[str, dic
 
 
 def _form(shape: Any, forms: dict[str, Any], service: str) -> Any:
-    """A type's name, a list of one form, the words of an enumeration, or the name of an entry in `forms`."""
+    """Describes a shape as a type's name, a list of one form, an enumeration's words, or a key of `forms`."""
     if shape.type_name == "list":
         return [_form(shape.member, forms, service)]
     if shape.type_name != "structure":
@@ -122,7 +122,7 @@ def facts() -> dict[str, Any]:
 
 
 def as_text(tables: dict[str, Any]) -> str:
-    """A line for each entry, so that a refresh can be reviewed."""
+    """Formats the tables as JSON with a line for each entry, so that a refresh can be reviewed."""
     parts = (
         f'"{name}": {{\n' + ",\n".join(f'"{key}": {json.dumps(table[key])}' for key in sorted(table)) + "\n}"
         for name, table in tables.items()

@@ -34,11 +34,11 @@ def _print_version(ctx: typer.Context, asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
-    """Typer reads the options that come before a command from this signature."""
+    """Declares the options that come before a command. Typer reads them from this signature."""
 
 
 def build(arguments: Sequence[str]) -> typer.Typer:
-    """Only the command that `arguments` name is imported."""
+    """Builds the Typer app, importing only the command that `arguments` name."""
     app = typer.Typer(cls=Root, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback(help="GPU training infrastructure on AWS and GCP, checked before it costs anything.")(_options)
     names = [name for some in commands.BY_AUDIENCE.values() for name in some]
@@ -55,7 +55,7 @@ def build(arguments: Sequence[str]) -> typer.Typer:
 
 
 def _start_quickly(arguments: Sequence[str]) -> None:
-    """Most of a short command's time goes into making modules and models, which live until it exits."""
+    """Shortens start-up, which mostly goes into making modules and models that live until the command exits."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # Pydantic would read every installed package's metadata. A user's own program must not inherit the switch.

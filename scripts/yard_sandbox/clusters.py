@@ -12,7 +12,7 @@ from yard_sandbox.properties import Object
 
 
 class Clusters:
-    """`simulated` lists an environment's simulated resources, among which are its node pools."""
+    """The running clusters. `simulated` lists an environment's simulated resources, among them its node pools."""
 
     def __init__(self, folder: Folder, simulated: Callable[[str], list[Object]]) -> None:
         self.run_pods = False
@@ -22,7 +22,7 @@ class Clusters:
         self._clusters: dict[str, Cluster] = {}
 
     def kubeconfig(self, environment: str) -> Path:
-        """Waits until the cluster is up. One that has died starts again with what it held."""
+        """Starts the cluster if need be, and returns its kubeconfig. One that has died keeps what it held."""
         with self._lock:
             if environment not in self._clusters:
                 self._clusters[environment] = self._new(environment)

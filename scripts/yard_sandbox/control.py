@@ -45,14 +45,14 @@ class NotRunning(Refusal):
 
 
 def running(folder: Folder) -> dict[str, Any] | None:
-    """The supervisor's addresses, if there is one."""
+    """Returns the supervisor's addresses, or None if it isn't running."""
     with suppress(NotRunning):
         return ask(folder, "greet", timeout=GREETING_SECONDS)
     return None
 
 
 def start(folder: Folder, *, run_pods: bool = False) -> dict[str, Any]:
-    """Leaves a running sandbox as it is. A new one is always blank."""
+    """Starts a blank sandbox unless one is running, and returns its addresses."""
     greeting = running(folder)
     if greeting is None:
         _need_the_extra()

@@ -19,7 +19,7 @@ class _Refuser(BaseHTTPRequestHandler):
 
 
 def start_deny_proxy() -> str:
-    """Returns its host and port."""
+    """Starts the proxy, and returns its host and port."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Refuser)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"127.0.0.1:{server.server_port}"

@@ -21,7 +21,7 @@ class Folder:
         self.nowhere = self.run / "no-credentials"
 
     def pulumi_home(self, environment: str) -> Path:
-        """Pulumi remembers each project's selected stack there, so environments can't share one."""
+        """An environment's PULUMI_HOME. Pulumi keeps each project's selected stack there, so none can be shared."""
         return self.run / "pulumi" / environment
 
     def kubeconfig(self, environment: str) -> Path:

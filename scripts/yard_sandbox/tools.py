@@ -85,7 +85,7 @@ def install(name: str) -> Path:
 
 
 def pulumi_folder() -> Path:
-    """Where the sandbox's CLI is: the one that the variable names, else a current one on the PATH, else the pinned."""
+    """Finds the sandbox's CLI: the one that the variable names, else a current one on the PATH, else the pinned."""
     if not (named := os.environ.get(OWN_PULUMI)):
         own = shutil.which("pulumi")
         return Path(own).absolute().parent if own and pulumi_cli.is_current(own) else install("pulumi") / "bin"
@@ -133,7 +133,7 @@ def _download(name: str, prefix: Path) -> None:
 
 
 def _compile_bytecode(prefix: Path) -> None:
-    """Pure-Python conda packages come without bytecode, and every first import would pay for it."""
+    """Compiles a prefix's Python files, since conda's come without bytecode and every first import would pay."""
     python = prefix / "bin" / "python"
     if python.exists():
         # Some packages ship deliberately invalid samples, so the exit status means nothing.

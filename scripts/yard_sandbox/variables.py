@@ -24,12 +24,12 @@ ANY_REGION = "us-east-1"
 
 
 def access_key(account: str) -> str:
-    """The emulator reads the account from the key, so that environments share it without meeting."""
+    """Makes the key from which the emulator reads the account, so that environments share it without meeting."""
     return KEY_PREFIX + account
 
 
 def without_credentials(inherited: Mapping[str, str], folder: Folder) -> dict[str, str]:
-    """Also hides the files in the home folder that the clouds' libraries fall back on."""
+    """Drops the clouds' variables, and hides the files in the home folder that their libraries fall back on."""
     kept = {name: value for name, value in inherited.items() if not name.startswith(DROPPED)}
     direct = ",".join(filter(None, ["127.0.0.1,localhost", inherited.get("NO_PROXY") or inherited.get("no_proxy")]))
     return kept | {

@@ -1,4 +1,4 @@
-"""The comparisons, each measured in alternation with what it is held against."""
+"""The benchmark's comparisons. Each subject is measured in alternation with its baseline."""
 
 import json
 import sys
@@ -52,7 +52,7 @@ class Bench:
             )
 
     def rows(self, only: Collection[str] = ()) -> Iterator[Row]:
-        """`only` names the measures to take. Without any, all are."""
+        """Yields the rows of the measures that `only` names, or of all if it is empty."""
         undeployed = (self.rehearsals, self.sdks)
         every = (self.previews, self.memory, self.jobs, self.code, self.usage, *undeployed, self.deploys, self.growth)
         if unknown := set(only) - (names := {measure.__name__ for measure in every}):

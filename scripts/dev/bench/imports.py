@@ -1,4 +1,4 @@
-"""What `gpuyard.runtime.lazy_sdks` saves a program."""
+"""Measures the import time that `gpuyard.runtime.lazy_sdks` saves a program."""
 
 import sys
 from functools import partial
@@ -14,6 +14,6 @@ PROGRAMS = {"lazy": f"from gpuyard.runtime import lazy_sdks; lazy_sdks.install()
 
 
 def figures(rounds: int) -> dict[str, Figure]:
-    """A Python that loads the main classes of a fleet."""
+    """Times a Python that loads a fleet's main classes, with and without lazy loading."""
     starts = {name: partial(run, [sys.executable, "-c", code], Path.cwd()) for name, code in PROGRAMS.items()}
     return alternating(rounds, "s", **{name: partial(seconds, start) for name, start in starts.items()})

@@ -1,4 +1,4 @@
-"""What `yard job rehearse` takes beyond the two attempts and the notice. Nothing is running or deployed beforehand."""
+"""Measures what `yard job rehearse` takes beyond its two attempts and the notice, from a cold start."""
 
 import json
 import shutil

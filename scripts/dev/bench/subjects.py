@@ -1,4 +1,4 @@
-"""What is measured: a new repo with the whole example, an empty program and pack, and environments of two sizes."""
+"""Writes what is measured: the whole example, an empty program and pack, and environments of two sizes."""
 
 import copy
 import sys
@@ -41,7 +41,7 @@ def write_repo(root: Path) -> None:
 
 
 def write_multiple(root: Path, name: str, times: int) -> None:
-    """dev with every team, pool, queue, job, fleet, volume and host repeated."""
+    """Writes a copy of dev with every team, pool, queue, job, fleet, volume and host repeated."""
     environment = yaml.safe_load((root / layout.environment_file("dev")).read_text())
     environment["teams"] = _repeated(environment["teams"], times)
     environment["budget"] = {key: ceiling * times for key, ceiling in environment["budget"].items()}

@@ -1,4 +1,4 @@
-"""What `--code` adds to `yard job submit`."""
+"""Measures the time that `--code` adds to `yard job submit`."""
 
 import json
 import random
@@ -12,7 +12,7 @@ FILES, FILE_BYTES = 5_000, 10_000
 
 
 def figures(yard: Callable[..., str], rounds: int) -> dict[str, Figure]:
-    """`new` and `unchanged` are each less a submission without code in the same round."""
+    """Times `tar`, and submissions of new and of unchanged code less one without code in the same round."""
     with TemporaryDirectory(prefix="yard-bench-") as scratch:
         _write_code(folder := Path(scratch, "code"))
 
@@ -44,7 +44,7 @@ def figures(yard: Callable[..., str], rounds: int) -> dict[str, Figure]:
 
 
 def _write_code(folder: Path) -> None:
-    """Lines of real source in a random order, so that they compress as code does."""
+    """Fills a folder with lines of real source in a random order, so that they compress as code does."""
     lines = [
         line
         for file in sorted(Path(json.__file__).parents[1].glob("*.py"))

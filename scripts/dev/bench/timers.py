@@ -47,7 +47,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def peak_megabytes(work: Callable[[], object], others: Iterable[int] = ()) -> float:
-    """Of the processes that `work` starts and of `others`, with their descendants. Watching slows the work down."""
+    """Measures the peak memory of the processes that `work` starts and of `others`. This slows the work down."""
     ended, samples = threading.Event(), [0.0]
     earlier, included = set(psutil.Process().children()), set(map(psutil.Process, others))
 
@@ -73,7 +73,7 @@ def _family(root: psutil.Process) -> list[psutil.Process]:
 
 
 def _megabytes(process: psutil.Process) -> float:
-    """The proportional set size where there is one, which counts a shared page once."""
+    """Returns the proportional set size, which counts a shared page once, or else the resident size."""
     with contextlib.suppress(psutil.Error):
         memory = process.memory_full_info()
         return float(getattr(memory, "pss", memory.rss)) / 1e6

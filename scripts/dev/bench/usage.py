@@ -1,4 +1,4 @@
-"""How `yard usage` grows with the number of attempts."""
+"""Measures how the time of `yard usage` grows with the number of attempts."""
 
 import json
 import time
@@ -16,7 +16,7 @@ SCOPE = "gpuyard-dev-sandbox"
 
 
 def figures(yard: Callable[..., str], variables: Mapping[str, str], rounds: int) -> dict[str, Figure]:
-    """The few are recent and the rest older, so `--since` chooses how many are read."""
+    """Times `yard usage` on few and on many attempts. The few are recent, so `--since` chooses how many are read."""
     number = variables["AWS_ACCESS_KEY_ID"].removeprefix(KEY_PREFIX)
     logs = Account(variables["AWS_ENDPOINT_URL"], number, variables["AWS_REGION"]).client("logs")
     where = {"logGroupName": f"/{SCOPE}/usage/speech", "logStreamName": "made-up"}
@@ -36,7 +36,7 @@ def figures(yard: Callable[..., str], variables: Mapping[str, str], rounds: int)
 
 
 def _event(index: int, ended: int) -> str:
-    """Of the size that Batch's are, since each holds the job's whole command."""
+    """Makes a job's record as large as Batch's are, which hold the whole command."""
     sizes = [{"type": kind, "value": value} for kind, value in (("VCPU", "4"), ("MEMORY", "4096"), ("GPU", "1"))]
     job = {
         "jobId": f"job-{index}",

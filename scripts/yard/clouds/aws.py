@@ -27,7 +27,7 @@ class Account:
         self._clients: dict[str, Any] = {}
 
     def client(self, service: str) -> Any:
-        """Threads may share an account and its clients."""
+        """Returns the client for a service. Threads may share an account and its clients."""
         with _MAKING_A_CLIENT:
             if service not in self._clients:
                 with _environment(self._variables):
@@ -87,7 +87,7 @@ def refusal(error: BotoCoreError | ClientError) -> Refusal:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """botocore finds credentials, profiles, endpoints and proxies in os.environ, and takes no other mapping."""
+    """Swaps os.environ for a moment, since botocore reads credentials, endpoints and proxies only from there."""
     before = dict(os.environ)
     _become(variables)
     try:
@@ -97,7 +97,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _become(variables: Mapping[str, str]) -> None:
-    """Without emptying os.environ on the way, since another thread's request may be reading it."""
+    """Makes os.environ equal `variables` without emptying it on the way, since another thread may be reading it."""
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
     os.environ.update(variables)

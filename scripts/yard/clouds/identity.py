@@ -26,7 +26,7 @@ AWS_CREDENTIALS = (
 
 
 def of_deployer(environment: Environment, own: Mapping[str, str]) -> dict[str, str]:
-    """The whole environment of a child. CI signs in with roles of its own, and keeps them."""
+    """Returns a child's whole environment, with the deploy role's credentials. CI keeps its own roles."""
     aws, account = environment.aws, environment.gcp and environment.gcp.impersonate
     if own.get(SIGNED_IN) or not ((aws and aws.assume_role) or account):
         return dict(own)
@@ -41,7 +41,7 @@ def impersonation_url(account: str) -> str:
 
 
 def _on_aws(aws: Aws, own: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """A deploy can outlast one session of the role, so the SDKs are given a program that fetches the next."""
+    """Gives the SDKs a program that assumes the role whenever they ask, since a deploy can outlast one session."""
     source = folder / "source.json"
     credentials = {name: own[name] for name in AWS_CREDENTIALS if name in own}
     source.write_text(json.dumps([aws.model_dump(by_alias=True), credentials]), encoding="utf-8")

@@ -29,7 +29,7 @@ RETRIES = urllib3.Retry(
 
 
 class Denied(Refusal):
-    """The caller isn't allowed to."""
+    """The caller lacks permission for the request."""
 
 
 class Missing(Refusal):

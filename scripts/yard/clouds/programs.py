@@ -1,4 +1,4 @@
-"""Asks another program, such as gcloud, a question that it answers at once."""
+"""Runs short commands of other programs, such as gcloud, and returns their output."""
 
 import json
 import subprocess

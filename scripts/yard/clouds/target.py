@@ -25,19 +25,19 @@ DOWNLOADS = "https://www.pulumi.com/docs/install/"
 class Target:
     repo: Repo
     name: str
-    """As the user gave it."""
+    """The environment or personal stack, as the user gave it."""
     stack: str
     environment: Environment
     variables: dict[str, str]
     """The whole environment of child processes."""
     simulated: str | None = None
-    """In the sandbox, what it simulates."""
+    """The sandbox's notice of what it simulates, or None on real clouds."""
 
     @classmethod
     def of(
         cls, repo: Repo, name: str, *, sandbox: bool = False, kubernetes: bool = False, own_identity: bool = False
     ) -> "Target":
-        """With `own_identity` it acts as whoever runs it, and not as the environment's deploy role."""
+        """Resolves a name to its target. With `own_identity` it acts as the user, and not as the deploy role."""
         environment = repo.environment(name)
         if not sandbox:
             backend = {BACKEND: environment.backend} if environment.backend else {}
@@ -54,7 +54,7 @@ class Target:
 
     @cached_property
     def pulumi(self) -> str:
-        """The CLI on the PATH, else one that is installed for the purpose. Only the sandbox may have an old one."""
+        """The CLI's path: the one on the PATH, else one that it installs. Only the sandbox may have an old one."""
         found = shutil.which("pulumi", path=self.variables.get("PATH"))
         if found is None:
             found = _install_pulumi()
@@ -76,7 +76,7 @@ class Target:
 
     @property
     def full_stack(self) -> str:
-        """As Pulumi's --stack takes it."""
+        """The stack's name as Pulumi's --stack takes it, with the organization if there is one."""
         return f"{self.organization}/{self.stack}" if self.organization else self.stack
 
     def yard_command(self, command: str, *arguments: str) -> str:
@@ -84,7 +84,7 @@ class Target:
         return shlex.join(["yard", *command.split(), self.name, *arguments, *flags])
 
     def pulumi_command(self, project: str, *arguments: str) -> str:
-        """As the user would type it in the repo's root."""
+        """Formats a Pulumi command as the user would type it in the repo's root."""
         command = shlex.join(["pulumi", *arguments, "-C", f"projects/{project}", "-s", self.full_stack])
         if self.simulated:
             return f"yard sandbox exec {shlex.quote(self.name)} -- {command}"
@@ -93,7 +93,7 @@ class Target:
 
 
 def _install_pulumi() -> str:
-    """The SDK's installer keeps it under ~/.pulumi/versions, and downloads it only once."""
+    """Installs the tested CLI under ~/.pulumi/versions, unless it is there, and returns its path."""
     from pulumi.automation import InvalidVersionError, PulumiCommand
     from semver import VersionInfo
 
@@ -108,6 +108,6 @@ def _install_pulumi() -> str:
 
 
 def _own(variables: dict[str, str]) -> dict[str, str]:
-    """Planned outputs that a caller's shell exports mustn't sway the preview that guards a deploy."""
+    """Extends PATH, and drops any planned outputs of the caller's shell, which would sway the gate's preview."""
     path = os.pathsep.join([variables.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     return {name: value for name, value in variables.items() if name != PLANNED_OUTPUTS} | {"PATH": path}

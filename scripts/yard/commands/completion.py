@@ -1,4 +1,4 @@
-"""What a shell offers at a Tab. Names come from the repo's files: no cloud is asked, and no settings are validated."""
+"""Shell completion. Names come from the repo's files: no cloud is asked, and no settings are validated."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -48,13 +48,13 @@ def environments(_: Typed) -> Iterator[str]:
 
 @_offering
 def projects(typed: Typed) -> Iterator[str]:
-    """Those that take part in the environment."""
+    """Offers the projects that take part in the environment."""
     yield from set(_repo().projects_in(typed["env"])) - set(typed.get("projects") or ())
 
 
 @_offering
 def new_projects(typed: Typed) -> Iterator[str]:
-    """gpuyard's own, for `init`. For `add`, those of them that the environment lacks."""
+    """Offers gpuyard's own projects: all for `init`, and for `add` those that the environment lacks."""
     from yard.repo.scaffold import shipped
 
     present = _repo().projects_in(typed["env"]) if "projects" in typed else ()

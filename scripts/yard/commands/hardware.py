@@ -98,7 +98,7 @@ def _usd(price: float | None) -> str:
 
 
 def _gib(mib: int | None) -> str:
-    """Rounded down, so that a job can ask for what is shown."""
+    """Formats MiB as GiB, rounded down so that a job can ask for what is shown."""
     return f"{mib * 10 // 1024 / 10:g}Gi" if mib else ""
 
 

@@ -40,7 +40,7 @@ def outputs(env: Env, projects: Projects = None, sandbox: Sandbox = False, as_js
 
 
 def table(project: str, outputs: dict[str, Any]) -> str:
-    """A row for each value within the outputs. A long value goes on in the lines below, and a name is never cut."""
+    """Formats a stack's outputs with a row for each value. Long values wrap, and names are never cut."""
     from yard.deploy.engine.results import RECORDS
     from yard.deploy.report.terminal import printable
 

@@ -1,4 +1,4 @@
-"""Policies that were put on a stack's roles by hand. Pulumi knows only the attachments that it made."""
+"""Finds and removes policies that were attached to a stack's roles by hand, which Pulumi doesn't know of."""
 
 import threading
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def detachments(engine: Engine, refreshed: StackResult) -> list[Step]:
-    """For each role, the update that leaves it only the policies that some stack of the environment declares."""
+    """Plans, for each role, the update that removes the policies which no stack of the environment declares."""
     planned = {pair for step in refreshed.steps for pair in _attached(step.type, step.after)}
     declared = planned | _declared(engine, refreshed.project)
     if not any(_steps(engine, refreshed, declared)):

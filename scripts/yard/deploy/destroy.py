@@ -13,7 +13,7 @@ from yard.repo.check import Checked
 
 
 def choose_stacks(engine: Engine, checked: Checked, names: Sequence[str] | None) -> dict[str, list[str]]:
-    """The deployed stacks to destroy, each with its deployed dependents. One that has left the environment counts."""
+    """Lists the stacks to destroy, each with its deployed dependents, even those that have left the environment."""
     repo = engine.target.repo
     for name in names or ():
         if name not in repo.projects:
@@ -36,7 +36,7 @@ def choose_stacks(engine: Engine, checked: Checked, names: Sequence[str] | None)
 
 
 def preview_destroy(engine: Engine, dependents: Mapping[str, list[str]]) -> dict[str, StackResult]:
-    """Of all stacks before any is touched, since a protected resource or a full bucket would stop it halfway."""
+    """Previews every stack's destroy before any starts, since protection or a full bucket would stop it halfway."""
 
     def work(name: str, _: Mapping[str, StackResult]) -> StackResult:
         engine.state(name)  # Read here, side by side, for the inventory.

@@ -55,7 +55,7 @@ def unapproved(result: StackResult) -> list[Step]:
 
 
 def unused_approvals(allowed: Iterable[str], results: Collection[StackResult]) -> Iterator[str]:
-    """Of a stack that failed or was skipped, nobody knows what it would have needed."""
+    """Warns of each --allow-destroy that matched no step, unless its stack failed or was skipped."""
     marked = [(result.project, step) for result in results for step in result.steps if step.danger]
     used = {each for project, step in marked for each in gate.addresses(project, step)}
     unfinished = {result.project for result in results if result.status in (Status.FAILED, Status.SKIPPED)}

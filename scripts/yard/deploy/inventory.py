@@ -1,4 +1,4 @@
-"""What the resources of a destroy hold right now: what would stop it halfway, and what would be lost."""
+"""Finds what a destroy's resources hold right now: what would stop it halfway, and what would be lost."""
 
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ Outputs = Mapping[str, Any]
 class Held:
     what: str
     remedy: str | None = None
-    """Given when the cloud would refuse the deletion."""
+    """What the user must do first, if the cloud would refuse the deletion."""
 
 
 def take(engine: Engine, results: Collection[StackResult]) -> None:

@@ -15,7 +15,7 @@ SANDBOX_SUFFIX = "-sandbox"
 
 
 def projects(engine: Engine, checked: Checked) -> list[str]:
-    """Those of this environment. A backend that the environment doesn't name may hold any number of strangers."""
+    """Lists this environment's leftover stacks. A backend that it doesn't name may hold others' stacks too."""
     target = engine.target
     is_own_backend = target.simulated or target.environment.backend
     return [
@@ -27,7 +27,7 @@ def projects(engine: Engine, checked: Checked) -> list[str]:
 
 
 def protect(engine: Engine, checked: Checked, result: StackResult) -> None:
-    """Nothing can preview a leftover against new outputs, so a stack that it reads may only grow."""
+    """Refuses to remove anything from a stack that a leftover reads, since nothing can preview the leftover."""
     loses = any(step.removes for step in result.steps) or not _within(shared(result.old_outputs), result.outputs)
     if result.status is not Status.OK or not loses:
         return

@@ -19,7 +19,7 @@ class Previewer:
     checked: Checked
     allowed: Collection[str] = ()
     guards_a_deploy: bool = True
-    """A preview that is only shown needn't record the state that it saw."""
+    """Whether a deploy follows, so that the state which each preview saw must be recorded."""
 
     def with_undeployed_upstream(self, names: Sequence[str]) -> list[str]:
         chosen, projects = set(names), self.checked.projects
@@ -43,7 +43,7 @@ class Previewer:
     def preview(
         self, name: str, planned: Outputs, *, refresh: bool = False, after: StackResult | None = None
     ) -> StackResult:
-        """`after` is an earlier preview of the stack, whose findings in the cloud still hold."""
+        """Previews one stack, and passes it through the gate. The drift that `after` found earlier still holds."""
         engine = self.engine
         if engine.interrupted.is_set():
             return skipped(name, "Interrupted.")
@@ -74,7 +74,7 @@ class Previewer:
         return {each: self.engine.state(each).outputs for each in self.checked.projects[name].upstream}
 
     def report(self, command: str, results: dict[str, StackResult], *, since: str | None = None) -> Report:
-        """`since` is the commit that a reviewer compares with."""
+        """Builds the report of these results. `since` is the commit that a reviewer compares with."""
         report = Report.of(command, self.engine.target, self.checked, results)
         report.guardrails = guardrails.changes(self.engine, self.checked, report.stacks, since)
         report.notes += gate.unused_approvals(self.allowed, report.stacks)
@@ -83,7 +83,7 @@ class Previewer:
 
 
 def most_at_once() -> int:
-    """A preview mostly computes, and takes some hundred MB."""
+    """How many previews run side by side. Each mostly computes, and takes some hundred MB."""
     return min(8, (os.cpu_count() or 1) + 1)
 
 

@@ -1,4 +1,4 @@
-"""Which of an environment's projects a command is about."""
+"""Chooses the projects of an environment that a command acts on."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ def with_dependents(checked: Checked, names: Iterable[str]) -> list[str]:
 
 
 def changed_since(repo: Repo, checked: Checked, ref: str) -> list[str]:
-    """The projects that the working tree changes since it parted from `ref`, and their dependents."""
+    """Lists the projects that the working tree has changed since it parted from `ref`, and their dependents."""
     paths = [
         *git.names(repo, "diff", "--name-only", "--no-renames", "--relative", "-z", git.fork_point(repo, ref)),
         *git.names(repo, "ls-files", "--others", "--exclude-standard", "-z"),
@@ -68,7 +68,7 @@ def touched(repo: Repo, checked: Checked, paths: Iterable[PurePosixPath]) -> set
 
 
 def paths_in(settings: Any, folder: Path) -> set[Path]:
-    """Settings name boot scripts and jobs' files by paths from the project's folder. Any text may be one."""
+    """Resolves each text in the settings as a path from the project's folder, since any may name a file."""
     return {Path(os.path.realpath(folder / text)) for text in _texts(settings) if _may_be_a_path(text)}
 
 

@@ -58,7 +58,7 @@ def refuse_what_is_unsafe(result: StackResult) -> StackResult:
 
 
 def hold_back(checked: check.Checked, plan: dict[str, StackResult]) -> None:
-    """New outputs that a deployed dependent can't take mustn't go out, or they would break it where it stands."""
+    """Refuses each stack whose new outputs would break a deployed dependent."""
     for name in reversed(plan):
         result = refuse_what_is_unsafe(plan[name])
         if result.status in (Status.FAILED, Status.REFUSED) and result.old_outputs:
@@ -118,7 +118,7 @@ def _shared(outputs: Outputs) -> Outputs:
 
 
 def _with_marks(taken: Step, previewed: StackResult) -> Step:
-    """A step that no preview showed keeps its own marks, so that the report doesn't call it harmless."""
+    """Copies the preview's marks to a step that was taken. One that no preview showed keeps its own."""
     for step in previewed.steps:
         if (
             taken.urn in (step.urn, step.old_urn)

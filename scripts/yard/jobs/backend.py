@@ -1,4 +1,4 @@
-"""What `yard job` asks of a place that runs jobs.
+"""The interface between `yard job` and Batch, Fargate or Kubernetes.
 
 A backend's module has `connect(deployment) -> Sequence[Backend]`, which is empty when the environment doesn't use it.
 Whatever the user can mend (no credentials, not deployed, not allowed) is raised as a `Refusal`.
@@ -33,7 +33,7 @@ class Deployment:
     projects: frozenset[str]
     """The projects that take part in the environment."""
     variables: Mapping[str, str]
-    """Stands in for `os.environ`: credentials, endpoints and KUBECONFIG come from here alone."""
+    """The environment that credentials, endpoints and KUBECONFIG come from, in place of `os.environ`."""
     local_buckets: Path | None = None
     """In the sandbox, the folder that stands in for Cloud Storage."""
 
@@ -44,13 +44,13 @@ class Declared:
 
     image: str
     command: Sequence[str] = ()
-    """Without the launcher."""
+    """The job's own command, without the launcher."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """Without the variables that each worker is given."""
+    """The job's own variables, without those that gpuyard gives each worker."""
     secrets: Sequence[str] = ()
     """The variables that are filled from secrets."""
     shared_memory: int | None = None
-    """In bytes, if the settings name a size."""
+    """The size of /dev/shm in bytes, if the settings name one."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,17 @@ class Request:
     id: str
     """`<job>-<suffix>`, a DNS label of at most 52 characters, so that it can name a Job and its pods."""
     job: Runnable
-    """One that the same backend's `jobs` or `in_queue` returned."""
+    """The declared job, as the same backend's `jobs` or `in_queue` returned it."""
     workers: int
     gpus: int
     cpus: float
     memory_mib: int
     timeout_seconds: int | None
     command: tuple[str, ...] | None = None
-    """None keeps the declared one, as for the image."""
+    """The command to run. None keeps the declared one, as for the image."""
     image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    """Laid over the declared variables: `--env`, the run's point of a grid, and its CHECKPOINT_URI."""
+    """The variables laid over the declared ones: `--env`, the run's point of a grid, and its CHECKPOINT_URI."""
     code: "Archive | None" = None
     record: Record = field(default_factory=Record)
 
@@ -79,7 +79,7 @@ class Request:
         return f"{self.job.code_uri}/{self.code.digest}.tar.gz" if self.code and self.job.code_uri else None
 
     def code_variables(self, address: str) -> dict[str, str]:
-        """What tells the launcher to unpack the archive that it finds at `address`."""
+        """Returns the variables that tell the launcher to unpack the archive at `address`."""
         requirements = self.code and self.code.requirements
         return {"GPUYARD_CODE": address} | ({"GPUYARD_REQUIREMENTS": requirements} if requirements else {})
 
@@ -111,14 +111,14 @@ class Run:
     finished: datetime | None = None
     exit_code: int | None = None
     detail: str = ""
-    """A few words more, such as "3 of 5 workers done"."""
+    """A few words on its progress, such as "3 of 5 workers done"."""
     gpus: int | None = None
-    """Of all its workers."""
+    """The GPUs of all its workers together."""
     pool: str | None = None
     position: int | None = None
     """Its place in the queue, from 1, where the backend tells it."""
     record: Record = field(default_factory=Record)
-    """Whole once the run has been refreshed. A listing may not have it."""
+    """What was recorded at submission. A listing may lack it until the run is refreshed."""
 
 
 @dataclass(frozen=True)
@@ -189,19 +189,19 @@ class Backend(Protocol):
     def declared(self, job: Runnable) -> Declared: ...
 
     def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
-        """What this backend alone would refuse of a request, which `settings` says as a settings file would."""
+        """Yields what only this backend would refuse of a request. `settings` is the request as a job's settings."""
 
     def in_queue(self, job: Runnable, queue: str) -> Runnable:
-        """The job as it would be in another queue. Refuses one that its team can't use for it."""
+        """Returns the job as it would be in another queue. Refuses a queue that its team can't use for it."""
 
     def remarks(self, request: Request) -> Iterator[str]:
-        """What the user should know before the run starts."""
+        """Yields what the user should know before the run starts."""
 
     def submitter(self) -> str | None:
-        """Who the cloud takes the caller for."""
+        """Returns the caller's identity in this cloud."""
 
     def store(self, team: str, uri: str) -> "Store | None":
-        """What reaches an address, if anything here does."""
+        """Returns the store that holds a URI, or None if this backend can't reach it."""
 
     def submit(self, request: Request) -> Run: ...
 
@@ -211,13 +211,13 @@ class Backend(Protocol):
     def refresh(self, run: Run) -> Run: ...
 
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
-        """With what a listing leaves out, in the same order."""
+        """Returns the same runs in order, with the details that a listing leaves out."""
 
     def session(self, run: Run, spec: "SessionSpec") -> "Session":
-        """What opens a shell in a worker of a running run, or forwards a port of it."""
+        """Prepares the command that opens a shell in a running worker, or forwards one of its ports."""
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
-        """With `follow`, waits for workers to start, and ends when the run is over and all its lines are given."""
+        """Yields a run's output. With `follow`, it waits for workers to start, and goes on until the run is over."""
 
     def cancel(self, run: Run) -> None: ...
 

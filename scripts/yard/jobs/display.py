@@ -1,4 +1,4 @@
-"""Runs, jobs and their output, for people and as JSON."""
+"""Formats runs, jobs and their output, as text and as JSON."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -52,7 +52,7 @@ def origin_of(record: Record) -> str:
 
 
 def print_records(runs: Sequence[Run]) -> None:
-    """The runs of a grid differ only in their points and their folders."""
+    """Prints who submitted the runs, their code, and where the results are. A grid's runs get a row each."""
     first = runs[0].record
     print()
     if first.submitter:
@@ -80,7 +80,7 @@ def explained(run: Run, explanation: Explanation) -> str:
 
 
 def until_over(backend: Backend, runs: Sequence[Run]) -> list[Run]:
-    """Remarks on each change of state."""
+    """Polls the runs until all are over, and prints each change of state."""
     latest = list(runs)
     while True:
         for index, before in enumerate(latest):

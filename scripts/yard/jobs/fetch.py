@@ -22,7 +22,7 @@ class Fetched:
     files: list[str] = field(default_factory=list)
     bytes: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
-    """Each file that wasn't copied, and why."""
+    """Why each file that wasn't copied was skipped."""
 
 
 def fetch_all(places: Places, name: str, folder: Path, *, overwrite: bool) -> list[Fetched]:
@@ -70,7 +70,7 @@ def fetch(store: Store, result: Fetched, *, overwrite: bool) -> Fetched:
 
 
 def _copy(stored: Stored, draft: Path, folder: Path, overwrite: bool) -> str | None:
-    """Why it wasn't copied. Names and links come from the job, so neither may lead out of the folder."""
+    """Copies one file, or says why not. Names and links come from the job, so neither may lead out of the folder."""
     name, file = PurePosixPath(stored.name), folder / stored.name
     if name.is_absolute() or ".." in name.parts or not _is_within(file.parent, folder):
         return "its name leads out of the folder"

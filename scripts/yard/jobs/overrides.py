@@ -1,4 +1,4 @@
-"""A user's overrides, read and checked by the model that checks a job in a settings file."""
+"""Parses a user's overrides, and validates them with the model of a job's settings."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from gpuyard.settings.validation import validate
 from yard.jobs.backend import Declared
 
 MOST_RUNS = 256
-"""In one grid. Beyond that, a job with `mode: sweep` does better."""
+"""The most runs in one grid. Beyond that, a job with `mode: sweep` does better."""
 FLAGS = {"env": "--env", "secrets": "--env", "sharedMemory": "--memory", "command": "The command"} | {
     key: f"--{key}" for key in ("workers", "gpus", "cpus", "memory", "timeout", "image", "code", "requirements")
 }
@@ -25,7 +25,7 @@ PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|(?<!\$)\{([A-Za-z_]\w*)\}", re
 
 @dataclass(frozen=True)
 class Overrides:
-    """As typed on the command line."""
+    """The options that change a declared job, as typed on the command line."""
 
     command: Sequence[str] = ()
     env: Sequence[str] = ()
@@ -41,7 +41,7 @@ class Overrides:
     requirements: Path | None = None
 
     def points(self) -> list[dict[str, str]]:
-        """Without `--sweep`, there is one and it is empty."""
+        """Lists every combination of the `--sweep` values. Without any, there is one and it is empty."""
         given = _assignments("--sweep", self.sweep)
         axes = {name: [each.strip() for each in text.split(",")] for name, text in given.items()}
         for name, values in axes.items():
@@ -58,7 +58,7 @@ class Overrides:
         return {name: _filled(value, point) for name, value in given.items()} | point
 
     def applied(self, job: Runnable, declared: Declared, point: dict[str, str]) -> Job:
-        """The job as its settings would read if they said what the user typed."""
+        """Returns the job's settings with the overrides applied, and refuses them if they are invalid."""
         written = {
             "team": job.team,
             "image": declared.image,
@@ -81,7 +81,7 @@ class Overrides:
 
 
 def refusal(problems: Iterable[Problem]) -> Refusal:
-    """Names the option where a settings file's error names the key."""
+    """Turns problems into a refusal that names the option where a settings file's error would name the key."""
     lines = (
         f"{FLAGS[str(each.key[0])]}: {each.message}" if each.key and each.key[0] in FLAGS else each.message
         for each in problems
@@ -102,7 +102,7 @@ def _assignments(option: str, texts: Sequence[str]) -> dict[str, str]:
 
 
 def _filled(text: str, point: dict[str, str]) -> str:
-    """Other braces, such as JSON's, stay as they are."""
+    """Replaces each `{name}` with the point's value. Other braces, such as JSON's, stay as they are."""
 
     def value(found: re.Match[str]) -> str:
         if found[1]:

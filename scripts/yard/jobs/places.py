@@ -76,7 +76,7 @@ class Places:
         return found[0]
 
     def check_name(self, name: str, runs: Sequence[Run]) -> None:
-        """A job that has been removed is still known by its runs."""
+        """Refuses a name that no job has. A job that has been removed is still known by its runs."""
         if name not in (known := {run.job for run in runs}) and name not in (
             known := known | {j.name for _, j in self.jobs()}
         ):
@@ -106,7 +106,7 @@ class Places:
         return Refusal(f'No deployed job that you may run is called "{name}". {suggestion(name, known, otherwise)}')
 
     def runs(self, prefix: str = "") -> list[Run]:
-        """The newest first."""
+        """Lists the runs of every reachable backend, the newest first."""
         found = self._gathered(lambda backend: backend.runs(prefix))
         return sorted(found, key=lambda run: (-run.created.timestamp() if run.created else 0, run.id))
 
@@ -126,7 +126,7 @@ class Places:
         )
 
     def one(self, name: str, worker: int | None) -> Run:
-        """A run that has this worker."""
+        """Finds the one run that `name` means, and refuses a grid or a worker that the run lacks."""
         found, *others = self.named(name)
         if others:
             raise Refusal(f"{name} is a grid of {len(others) + 1} runs. Name one of them, such as {found.id}.")

@@ -30,11 +30,11 @@ class Grid:
     """The runs of one submission. Without `--sweep`, there is one."""
 
     id: str
-    """The run's, or what the ids of several start with."""
+    """The run's id, or what the ids of a grid's runs start with."""
     requests: list[Request]
     points: list[dict[str, str]]
     absent_script: str | None = None
-    """One that the command names and the code lacks. The image may have it, so it is no reason to refuse."""
+    """A script that the command names and the code lacks. The image may have it, so it is only warned of."""
 
 
 def stem(job: str) -> str:
@@ -45,7 +45,7 @@ def stem(job: str) -> str:
 def plan(
     backend: Backend, job: Runnable, given: Overrides, environment: Environment, code: Archive | None = None
 ) -> Grid:
-    """Refuses whatever the same values would be refused for in a settings file."""
+    """Plans a submission's runs, and refuses whatever the same values would be refused for in a settings file."""
     if job.needs_a_deploy:
         raise Refusal(
             f"{job.name} was deployed by gpuyard 0.1, and this version can't start it. Have the platform team deploy "
@@ -120,7 +120,7 @@ def need_of(request: Request) -> Need:
 
 
 def _as_host(shape: HostShape) -> batch.Host:
-    """A node's CPUs may be a fraction, which matters to none of the functions that compare sizes."""
+    """Casts a shape for the functions that compare sizes, to which a fraction of a CPU makes no difference."""
     return cast(batch.Host, shape)
 
 
@@ -152,7 +152,7 @@ def fit_problems(request: Request, workers_on: Callable[[HostShape], int]) -> It
 
 @dataclass(frozen=True)
 class Price:
-    """At on-demand prices, with each worker keeping the dearest host that takes it up alone. None is unknown."""
+    """What a submission can cost on demand, if each worker has the dearest fitting host to itself. None is unknown."""
 
     usd_per_hour: float | None
     seconds: int | None
@@ -181,7 +181,7 @@ class Price:
 
 
 def usd_per_worker(job: Runnable, need: Need, environment: Environment) -> float | None:
-    """An hour of its share of the cheapest host that fits, which is the largest share of any one resource."""
+    """Prices a worker's hour as its share of the cheapest host that fits: its largest share of any one resource."""
     if isinstance(job, AwsJob) and job.on_fargate:
         return _of_a_worker(Request("", job, 1, need.gpus, need.vcpus, need.memory_mib, None), environment)
     fitting = [host for host in job.hosts if host.usd_per_hour is not None and batch.fits(need, _as_host(host))]

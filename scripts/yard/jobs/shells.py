@@ -27,7 +27,7 @@ class SessionSpec:
     worker: int
     command: Sequence[str] = ANY_SHELL
     ports: tuple[int, int] | None = None
-    """This machine's and the worker's. With them, no command runs."""
+    """The local port and the worker's, to forward in place of running a command."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Buckets, as much as `yard job` needs them: to send code, and to fetch results. Addresses are whole URIs."""
+"""Sends code to buckets, and fetches results from them. Addresses are whole URIs."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from yard.jobs.aws.teams import Teams
 @dataclass(frozen=True)
 class Stored:
     name: str
-    """Relative to the folder that was listed."""
+    """Its path, relative to the folder that was listed."""
     size: int
     copy_to: Callable[[Path], object]
 
@@ -42,7 +42,7 @@ class S3:
         self._teams, self._team = teams, team
 
     def has(self, uri: str) -> bool:
-        """By listing, since a role that may list only its own folder can't tell a missing object from a denied one."""
+        """Whether an object exists. It lists, since a team's role can't tell a missing object from a denied one."""
         bucket, key = split(uri)
         return bool(self._call("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)["KeyCount"])
 
@@ -51,7 +51,7 @@ class S3:
         self._call("put_object", Bucket=bucket, Key=key, Body=content)
 
     def files(self, folder: str) -> Iterator[Stored]:
-        """What the launcher's manifests name, and what the job itself wrote there. Never half of a copy."""
+        """Yields the files that the launcher's manifests name or the job wrote itself, and never half a copy."""
         bucket, prefix = split(f"{folder.rstrip('/')}/")
         listed = self._teams.all(self._team, "s3", "list_objects_v2", "Contents", Bucket=bucket, Prefix=prefix)
         objects = {each["Key"].removeprefix(prefix): each for each in sorted(listed, key=lambda o: o["LastModified"])}

@@ -72,7 +72,7 @@ class Submission:
             self.uploaded = True
 
     def wait(self, file: TextIO) -> bool:
-        """Whether every run succeeded. The output of a grid's runs would be a jumble, so only one run's is shown."""
+        """Waits for the runs, and says whether all succeeded. It shows a single run's output, but not a grid's."""
         try:
             if len(self.runs) == 1:
                 display.print_lines(self.runs[0], self._backend.logs(self.runs[0], follow=True), file, labelled=True)

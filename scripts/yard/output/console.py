@@ -10,7 +10,7 @@ from gpuyard.errors import Problem
 
 
 def print_json(document: dict[str, Any], *, sandbox: bool = False) -> None:
-    """A document outlives the terminal that showed the sandbox's banner, so it carries its own."""
+    """Prints a document. One from the sandbox carries its notice, since it outlives the terminal's banner."""
     if sandbox:
         from yard_sandbox.simulated import NOTICE
 
@@ -39,7 +39,7 @@ def dollars(amount: float | None) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that are never wrapped or cut, so that they can be searched and copied."""
+    """Prints plain columns that are never wrapped or cut, so that they can be searched and copied."""
     lines = [[str(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -47,7 +47,7 @@ class Price:
 
 
 def entries(catalogue: Catalogue, regions: dict[str, str]) -> Iterator[Entry]:
-    """For each cloud in `regions`, a family at a time, smallest first."""
+    """Yields the machine types and GPUs of each cloud in `regions`, a family at a time, smallest first."""
     machines: list[Ec2Type | GceType | None] = []
     if "aws" in regions:
         machines += map(catalogue.ec2, catalogue.ec2_names())

@@ -80,11 +80,11 @@ class Repo:
         return self.root / "projects" / project
 
     def projects_in(self, stack: str) -> list[str]:
-        """Those with a stack file. One whose cloud the environment leaves out is among them."""
+        """Lists the projects that have a file for this stack, even those whose cloud the environment leaves out."""
         return [project for project in self.projects if (self.root / layout.stack_file(project, stack)).is_file()]
 
     def environment_name(self, stack: str) -> str:
-        """A stack's own name, unless there is no such environment and its files name another."""
+        """Returns a stack's environment: its own name, unless there is none such and its files name another."""
         if stack not in layout.environment_names(self.root):
             for project in self.projects_in(stack):
                 cited = layout.stack_file(project, stack)
@@ -96,7 +96,7 @@ class Repo:
         return load_environment(self.root, self.environment_name(stack))
 
     def package(self, project: str) -> str | None:
-        """The one that Pulumi.yaml names under `gpuyard`, else the one in the project's folder that has its name."""
+        """Finds a project's package: the one that Pulumi.yaml names under `gpuyard`, else the one named after it."""
         cited = f"projects/{project}/Pulumi.yaml"
         section = settings_file.read(self.root / cited, cited).values.get("gpuyard")
         if isinstance(section, dict) and section.get("package"):
@@ -105,7 +105,7 @@ class Repo:
         return own if (self.directory(project) / own / "settings.py").is_file() else None
 
     def model(self, project: str) -> type[ProjectSettings] | None:
-        """A project's Settings. A plain Pulumi project has none, and `yard` runs it without checking it."""
+        """Imports a project's Settings. A plain Pulumi project has none, and `yard` runs it without checking it."""
         if (package := self.package(project)) is None:
             return None
         if str(self.directory(project)) not in sys.path:

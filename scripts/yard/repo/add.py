@@ -11,7 +11,7 @@ from yard.repo.scaffold.example_settings import Choices, Tailor
 
 
 def add_projects(repo: Repo, name: str, wanted: Sequence[str], context: str | None) -> list[str]:
-    """Returns the stack files that it wrote, which hold no pools, jobs or hosts."""
+    """Writes the projects' stack files, with no pools, jobs or hosts, and returns their names."""
     environment = load_environment(repo.root, name)
     context = example_settings.context_for(wanted, environment.clouds, context)
     tailor = Tailor(environment, Choices(frozenset(environment.clouds), name, context=context, empty=True))

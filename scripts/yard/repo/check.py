@@ -43,7 +43,7 @@ class Checked:
     environment_name: str
     environment: Environment
     projects: dict[str, CheckedProject] = field(default_factory=dict)
-    """Those that take part, each after all that it reads."""
+    """The projects that take part, each after all that it reads."""
     own_problems: list[Problem] = field(default_factory=list)
     contracts: dict[type[Contract], Contract] = field(default_factory=dict)
     """What the projects will export, as far as settings tell."""
@@ -86,7 +86,7 @@ def check(repo: Repo, stack: str) -> Checked:
 
 
 def sound(repo: Repo, stack: str) -> Checked:
-    """As `check`, but refuses settings with any error."""
+    """Checks a stack as `check` does, and refuses it if its settings have any error."""
     checked = among_others(repo, check(repo, stack), deploying=True)
     if checked.errors:
         raise InvalidSettings(checked.errors)

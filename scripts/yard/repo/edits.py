@@ -27,7 +27,7 @@ def problems(repo: Repo, checked: Checked) -> Iterator[Problem]:
 
 
 def _committed(repo: Repo, project: str, cited: str, model: type[ProjectSettings]) -> ProjectSettings | None:
-    """None without git, without the file in the last commit, or if it was at fault there."""
+    """Reads a project's settings at the last commit. Returns None without git, or if they were absent or invalid."""
     with suppress(Refusal), TemporaryDirectory(prefix="yard-") as scratch:
         (path := Path(scratch, "committed.yaml")).write_bytes(git.output(repo, "show", f"HEAD:./{cited}"))
         result = validate(model, stack_file.read(path, project, cited).settings.values)

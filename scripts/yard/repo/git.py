@@ -1,4 +1,4 @@
-"""What `yard` asks of git."""
+"""Runs git in the repo."""
 
 import os
 import subprocess
@@ -20,7 +20,7 @@ def output(repo: Repo, *arguments: str) -> bytes:
 
 
 def names(repo: Repo, *arguments: str) -> list[str]:
-    """The answer of a command that was given `-z`."""
+    """Runs a git command that was given `-z`, and returns the names that it printed."""
     return [name for name in os.fsdecode(output(repo, *arguments)).split("\0") if name]
 
 

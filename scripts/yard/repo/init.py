@@ -19,18 +19,18 @@ from yard.repo.scaffold.example_settings import EXAMPLE, Choices, Tailor, Values
 
 MAY_BE_THERE = (".git", ".venv")
 COST_NOTHING_IDLE = (AwsArtifacts.project, CiAccess.project)
-"""But for their keys. `network` isn't among them, because of its NAT gateway."""
+"""The projects that cost nothing when idle, but for their keys. `network` has a NAT gateway."""
 
 
 @dataclass
 class Written:
     checked: Checked
     left_out: list[str] = field(default_factory=list)
-    """What the chosen regions can't have."""
+    """The machine types, pools and jobs that the chosen regions don't offer."""
 
 
 def write_repo(folder: Path, projects: Sequence[str], choices: Choices | None) -> Written:
-    """Without `choices` it is the whole example."""
+    """Writes a new repo in an empty folder. Without `choices` it is the whole example."""
     if folder.exists() and (not folder.is_dir() or any(each.name not in MAY_BE_THERE for each in folder.iterdir())):
         raise Refusal(f"{folder} isn't an empty folder, and nothing in it is overwritten. Name a new one.")
     if choices and not re.fullmatch(r"[a-z][a-z0-9-]{0,30}(?<!-sandbox)", choices.environment):
@@ -109,7 +109,7 @@ def _write_supplied(draft: Repo, projects: Sequence[str], environment: str) -> N
 
 
 def _errors(checked: Checked) -> list[Problem]:
-    """A dear region may go over the example's budget, which is the user's to raise."""
+    """Lists the errors but for the budget's: a dear region may exceed the example's, which is the user's to raise."""
     return [problem for problem in checked.errors if problem.key[:1] != ("budget",)]
 
 

@@ -11,9 +11,9 @@ from yard.repo import Repo
 class Stacks:
     environments: list[str]
     personal: dict[str, str] = field(default_factory=dict)
-    """The environment that each borrows."""
+    """The environment that each personal stack borrows."""
     problems: list[Problem] = field(default_factory=list)
-    """Of stack files that belong to no environment."""
+    """The problems of stack files that belong to no environment."""
 
     @property
     def names(self) -> list[str]:

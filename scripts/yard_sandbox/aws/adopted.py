@@ -14,7 +14,7 @@ _SEEN: set[tuple[str, str, str]] = set()
 
 
 def stand_in(account: str, region: str, thing: Thing) -> None:
-    """Only once, so that what was changed or deleted in the sandbox stays so."""
+    """Makes a stand-in only once, so that what was changed or deleted in the sandbox stays so."""
     make = _volume if thing.kind is Kind.VOLUME else _lustre if thing.settings.get("kind") == "lustre" else _efs
     if (account, region, thing.id) not in _SEEN and make(account, region, thing):
         _SEEN.add((account, region, thing.id))
@@ -46,7 +46,7 @@ def _efs(account: str, region: str, thing: Thing) -> bool:
 
 
 def _lustre(account: str, region: str, thing: Thing) -> bool:
-    """It needs a subnet of the environment's network, which may not be deployed yet."""
+    """Makes a Lustre file system, or returns False if the environment's network has no subnet for it yet."""
     backend: Any = fsx_backends[account][region]
     if thing.id in backend.file_systems:
         return True

@@ -36,7 +36,7 @@ def _group(request: Any) -> Any:
 
 
 def _try_a_launch(request: Any) -> None:
-    """Auto Scaling tries its template in a dry run before it accepts a group."""
+    """Refuses a template that couldn't launch, as Auto Scaling's dry run does before it accepts a group."""
     ec2 = request.autoscaling_backend.ec2_backend
     if template := ec2.launch_templates.get(request._get_param("LaunchTemplate.LaunchTemplateId")):
         subnets = filter(None, request._get_param("VPCZoneIdentifier", "").split(","))
@@ -67,7 +67,7 @@ def update_auto_scaling_group(self: Any, original: Method) -> Any:
 
 @around(FakeAutoScalingGroup)
 def set_desired_capacity(self: Any, original: Method, capacity: int | None) -> None:
-    """moto counts a mixed group's hosts wrongly when they are split between spot and on-demand."""
+    # moto counts a mixed group's hosts wrongly when they are split between spot and on-demand.
     mixed, self.mixed_instances_policy = self.mixed_instances_policy, None
     try:
         original(capacity)
@@ -101,7 +101,7 @@ def enable_metrics_collection(self: Any, original: Method, metrics: list[str] | 
 
 @added_to(AutoScalingResponse)
 def start_instance_refresh(self: Any) -> Any:
-    """Recorded as done at once. No host is replaced."""
+    """Records a refresh as done at once, and replaces no host."""
     refresh = {"InstanceRefreshId": str(uuid.uuid4()), "Status": "Successful", "StartTime": utcnow()}
     given = {name: self._get_param(name) for name in ("AutoScalingGroupName", "Preferences")}
     _group(self).refreshes.insert(0, refresh | given)
@@ -165,7 +165,7 @@ def delete_scheduled_action(self: Any, auto_scaling_group_name: str, scheduled_a
 
 @around(AutoScalingBackend)
 def describe_scheduled_actions(self: Any, original: Method, *args: Any, **kwargs: Any) -> Any:
-    """AWS gives a recurring action's next run as its start. Here that is always an hour away, whatever its times."""
+    """Gives each recurring action a start an hour away, whatever its times. AWS gives its next run there."""
     for action in (actions := original(*args, **kwargs)):
         if action.recurrence:
             action.start_time = datetime.now(UTC).replace(microsecond=0) + UNTIL_NEXT_RUN

@@ -22,7 +22,7 @@ def _remembered(model: Any) -> dict[str, Any]:
 
 @around(BatchBackend)
 def _validate_compute_resources(self: Any, original: Method, resources: dict[str, Any]) -> None:
-    """Security groups may come from the launch template instead."""
+    """Also accepts security groups that come from the launch template."""
     groups = resources.get("securityGroupIds", [])
     if not groups and (chosen := resources.get("launchTemplate")):
         template = self.ec2_backend._get_template_from_args({key[0].upper() + key[1:]: chosen[key] for key in chosen})

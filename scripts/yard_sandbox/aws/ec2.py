@@ -94,7 +94,7 @@ def run_instances(self: Any, original: Method) -> Any:
 
 @around(EC2Response)
 def describe_instances(self: Any, original: Method) -> Any:
-    """A host's security groups are those of its first network card."""
+    """Gives each host the security groups of its first network card."""
     for instance in self.ec2_backend.all_instances():
         if card := instance.nics.get(0):
             instance.security_groups = list(card._group_set)
@@ -103,7 +103,7 @@ def describe_instances(self: Any, original: Method) -> Any:
 
 @around(LaunchTemplateBackend)
 def create_launch_template(self: Any, original: Method, name: str, description: str, data: Any, tags: Any) -> Any:
-    """moto mixes the template's own tags into those that it gives to hosts."""
+    """Keeps the template's own tags apart from those for its hosts, which moto mixes."""
     if "TagSpecifications" in data:
         kept = [each for each in data["TagSpecifications"] if each["ResourceType"] != "launch-template"]
         data["TagSpecifications"] = kept
@@ -119,7 +119,7 @@ def describe_launch_templates(self: Any, original: Method) -> Any:
 
 @around(Instance)
 def terminate(self: Any, original: Method) -> Any:
-    """A host's first network card goes with it, and no card goes twice."""
+    """Deletes a host's first network card with it, and no card twice."""
     for index, card in self.nics.items():
         card.delete_on_termination = (index == 0 or card.delete_on_termination) and card.id in self.ec2_backend.enis
     return original()
@@ -164,7 +164,7 @@ def attach_volume(self: Any, original: Method) -> Any:
 
 @around(VPCBackend)
 def modify_vpc_endpoint(self: Any, original: Method, vpc_id: str, *changes: Any, **named: Any) -> None:
-    """A gateway endpoint's routes follow its route tables. Otherwise its deletion looks for some in vain."""
+    """Keeps a gateway endpoint's routes in step with its route tables, or its deletion would miss some."""
     endpoint = self.vpc_end_points[vpc_id]
     before = set(endpoint.route_table_ids or ())
     original(vpc_id, *changes, **named)

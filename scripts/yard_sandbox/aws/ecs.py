@@ -14,7 +14,7 @@ def list_clusters(self: Any) -> list[str]:
 
 @added_to(EC2ContainerServiceBackend)
 def _calculate_task_resource_requirements(self: Any, definition: Any) -> dict[str, Any]:
-    """On Fargate the task has the size, and its containers need none."""
+    """Takes the size from the task, as Fargate does, and only otherwise from its containers."""
     sizes = {
         name.upper(): int(
             getattr(definition, name) or sum(each.get(name, 0) for each in definition.container_definitions)

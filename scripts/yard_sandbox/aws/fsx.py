@@ -40,7 +40,7 @@ def to_dict(self: Any, original: Method) -> Any:
 
 
 def _interfaces(file_system: Any) -> list[str]:
-    """FSx tells a file system's security groups only through these. They are made when first asked for."""
+    """Lists a file system's network interfaces, made on first use. FSx shows its security groups only there."""
     if not hasattr(file_system, "interfaces"):
         ec2: Any = ec2_backends[file_system.backend.account_id][file_system.backend.region_name]
         subnets = [each for each in ec2.describe_subnets() if each.id in file_system.subnet_ids]

@@ -16,7 +16,7 @@ from gpuyard.settings.external_ids import Thing
 from yard_sandbox.aws.patches import added_to
 
 HOSTS = 64
-"""The most that one Capacity Block holds."""
+"""The size of each stand-in, which is the most that one Capacity Block holds."""
 BLOCK_DAYS = 14
 
 _HELD: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)

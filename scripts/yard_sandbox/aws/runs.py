@@ -63,7 +63,7 @@ def submit_job(self: Any) -> str:
 
 
 def _run_and_tell(job: BatchJob, site: Site) -> None:
-    """Of Batch's events, only the last of each job is sent."""
+    """Runs a job, and sends its last state change to EventBridge. Batch sends the earlier ones too."""
     job.run()
     for part in (*(worker for worker in job.workers if worker.id != job.id), None):
         event = {
@@ -76,7 +76,7 @@ def _run_and_tell(job: BatchJob, site: Site) -> None:
 
 @added_to(BatchResponse)
 def get_job_queue_snapshot(self: Any) -> str:
-    """Nothing waits for its turn here."""
+    """Returns an empty queue, since nothing waits for its turn here."""
     return json.dumps({"frontOfQueue": {"jobs": []}})
 
 
@@ -129,7 +129,7 @@ def cancel_job(self: Any) -> str:
 
 @added_to(EcsTask)
 def advance(self: Any) -> None:
-    """moto would move a task to its next state each time that it is described."""
+    """Does nothing: moto would move a task to its next state each time that it is described."""
 
 
 @around(EC2ContainerServiceBackend)

@@ -23,5 +23,5 @@ def _bucket_response_put(self: Any, original: Method, request: Any, bucket_name:
 
 @added_to(FakeBucket)
 def get_permission(self: Any, action: str, resource: str) -> PermissionResult:
-    """moto takes any statement with a condition for a denial, and the sandbox has no TLS to meet ours with."""
+    """Enforces no policy. moto takes any condition for a denial, and the sandbox has no TLS to meet ours with."""
     return PermissionResult.NEUTRAL

@@ -58,7 +58,7 @@ class Emulator:
         return response(environ, start_response)
 
     def _answer(self, environ: dict[str, Any]) -> Response:
-        """An SDK that lost a good answer sends the call again under the same id, and it must not be done twice."""
+        """Answers a call. An SDK that lost a good answer repeats the call's id, and gets the same answer again."""
         call = environ.get("HTTP_AMZ_SDK_INVOCATION_ID")
         if call in self._answered:
             print(f"Repeating the answer to {call}", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Things that settings name outside the repo, made in moto under their real ids."""
+"""Makes stand-ins in moto for the cloud resources that settings name, under their real ids."""
 
 import json
 import sys
@@ -27,7 +27,7 @@ from yard_sandbox.aws.patches import Method, around
 RANGE = IPv4Network("10.128.0.0/16")
 SUBNET_BITS = 22
 SPARE_VPC = "vpc-00000000000000000"
-"""Holds subnets and security groups where settings name no VPC."""
+"""The VPC that holds subnets and security groups where settings name none."""
 ANYTHING = iam.document([iam.allow(["*"], ["*"])])
 # What a stack can make under the same name, and so which of them are only stand-ins.
 _HELD: set[tuple[Any, ...]] = set()
@@ -35,7 +35,7 @@ _OWN_EC2_IDS: set[str] = set()
 
 
 def make(account: str, region: str, things: Sequence[Thing]) -> None:
-    """What a stack or a person has made in the sandbox is left alone. A stand-in follows its first mention."""
+    """Makes a stand-in for each thing as it is first mentioned, unless a stack or a person has made it here."""
     vpc = next((thing.id for thing in things if thing.kind is Kind.VPC), SPARE_VPC)
     for thing in {(each.kind, each.id): each for each in reversed(things)}.values():
         # An ARN says where it is.
@@ -99,7 +99,7 @@ class _Maker:
         return iam_backends[self.account][self.partition]
 
     def _vpc(self, vpc: str) -> bool:
-        """Whether it is a stand-in. Nothing from outside can be in a VPC that was made here."""
+        """Makes the VPC if it is missing, and says whether it is a stand-in. Only those get stand-ins in them."""
         if vpc not in self._ec2.vpcs:
             with patch.object(vpcs, "random_vpc_id", lambda: vpc):
                 self._ec2.create_vpc(str(RANGE))
@@ -171,7 +171,7 @@ class _Maker:
 
 
 def _gives_way(*identity: Any) -> bool:
-    """One project's settings may name what another project makes, so a stand-in makes room for the real thing."""
+    """Forgets a stand-in, and says whether there was one. One project may make what another's settings name."""
     with suppress(KeyError):
         _HELD.remove(identity)
         return True

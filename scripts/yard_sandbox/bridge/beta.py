@@ -1,4 +1,4 @@
-"""What pulumi-gcp has from Google's beta provider, which conda-forge doesn't carry."""
+"""The resources that pulumi-gcp takes from Google's beta provider, which conda-forge doesn't carry."""
 
 from yard_sandbox.bridge.names import Node, sdk_class
 from yard_sandbox.bridge.pool import Kind
@@ -29,7 +29,7 @@ def kind(token: str) -> Kind:
 
 
 def plan(shape: Shape, prior: State | None, config: Object) -> Plan:
-    """None of these can be changed in place."""
+    """Plans a change without a provider. None of these can be changed in place, so any change replaces."""
     offered = proposed(shape, prior.values if prior else None, config)
     planned = {name: UNKNOWN if value is None else value for name, value in offered.items()}
     return Plan(prior, config, State(planned), [(name,) for name in config], loose=False)

@@ -58,7 +58,7 @@ def _differences(shape: Shape, old: Any, new: Any, config: Any, loose: bool, pat
 
 
 def refreshed_inputs(node: Node, inputs: Object, before: Object, after: Object) -> Object:
-    """The inputs that would give what a refresh found. What didn't move keeps the user's spelling."""
+    """Derives the inputs that would give what a refresh found. What didn't change keeps the user's spelling."""
     found = to_pulumi(node, after, inputs_only=True)
     result = dict(inputs)
     for field in node.by_terraform.values():

@@ -77,7 +77,7 @@ def to_pulumi(node: Node, value: Any, *, secrets: bool = True, inputs_only: bool
 
 
 def pulumi_path(node: Node, path: Path) -> Path:
-    """As much of a Terraform path as has a counterpart. A set's members have no address."""
+    """Translates as much of a Terraform path as has a counterpart in Pulumi. A set's members have no address."""
     if not path:
         return ()
     step, rest = path[0], path[1:]

@@ -37,7 +37,7 @@ ALWAYS_DELETED_FIRST = {"aws_iam_role_policy_attachment"}
 
 
 def named(kind: str, node: Node, logical_name: str, news: Object, olds: Object, seed: bytes) -> Object:
-    """The inputs with a name. It stays the same until a replacement, for which the engine sends no old inputs."""
+    """Adds an automatic name to the inputs. It lasts until a replacement, for which the engine sends no old inputs."""
     style = STYLES.get(kind, Style())
     field = node.by_pulumi.get(style.key)
     if not field or not field.node.shape.settable or style.key in news or f"{style.key}Prefix" in news:
@@ -52,7 +52,7 @@ def named(kind: str, node: Node, logical_name: str, news: Object, olds: Object, 
 
 
 def with_defaults(node: Node, value: Any) -> Any:
-    """Every object lists the fields that the plugin filled in, so whoever reads inputs must expect the extra key."""
+    """Adds the `__defaults` key to every object, as the real plugins do, so that readers of inputs meet it here."""
     if node.flattened:
         return with_defaults(node.element, value)
     if node.shape.is_sequence and isinstance(value, list):
@@ -65,6 +65,6 @@ def with_defaults(node: Node, value: Any) -> Any:
 
 
 def is_deleted_first(kind: str, inputs: Object) -> bool:
-    """Two resources can't share a name that the user chose."""
+    """Whether a replacement must delete before it creates, as when the user chose a name that two can't share."""
     key = STYLES.get(kind, Style()).key
     return kind in ALWAYS_DELETED_FIRST or (key in inputs and key not in inputs.get(DEFAULTS, ()))

@@ -121,7 +121,7 @@ def attributes(kind: str, known: Object) -> Object:
 
 
 def is_repeatable(kind: str) -> bool:
-    """Enabling a service twice, or asking twice for its agent, is no conflict. A log bucket is taken over."""
+    """Whether creating it twice is no conflict, as for a service, its agent, or a log bucket, which is taken over."""
     return kind.startswith(("google_project_service", "google_logging_project_bucket_config"))
 
 

@@ -44,7 +44,7 @@ def reporting_errors(handler: Handler) -> Handler:
 
 
 class Plugin(provider_pb2_grpc.ResourceProviderServicer):
-    """`caller` has the provider settings that a real plugin would take from its surroundings."""
+    """One AWS or GCP provider. `caller` has the settings that a real plugin would take from its surroundings."""
 
     def __init__(self, cloud: Cloud, pool: Pool, store: Store, caller: Object, account: str) -> None:
         self._cloud, self._pool, self._store, self._caller = cloud, pool, store, caller
@@ -213,7 +213,7 @@ def _given(struct: Any) -> Object:
 
 
 def _identifier(state: State) -> str:
-    """Newer resource types have no `id` of their own."""
+    """Returns a resource's id, or its ARN or name, since newer resource types have no `id` of their own."""
     values = (state.values.get(name) for name in ("id", "arn", "name"))
     return next((str(value) for value in values if value and value != UNKNOWN), "missing ID")
 

@@ -13,7 +13,7 @@ _COLLECTIONS = {_Nested.LIST: "list", _Nested.SET: "set", _Nested.MAP: "map"}
 
 
 class BridgeError(Exception):
-    """Reported to the engine as the failure of one resource."""
+    """An error that the engine is told of as the failure of one resource."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Shape:
         return zeros.get(self.kind)
 
     def filled(self, values: dict[str, Any]) -> dict[str, Any]:
-        """An object with every field, since the wire format allows no gaps."""
+        """Returns an object with every field present, since the wire format allows no gaps."""
         return {name: values.get(name, shape.absent()) for name, shape in self.fields.items()}
 
 

@@ -18,7 +18,7 @@ class Store:
         self._held: dict[tuple[str, str], tuple[Kind, State]] = {}
 
     def apply(self, kind: Kind, plan: Plan, place: Object) -> State:
-        """`place` has the account or project, and the region, for resources that name none."""
+        """Stores a planned resource. `place` has the account or project, and the region, for those that name none."""
         planned, before = plan.planned.values, plan.prior.values if plan.prior else {}
         known = {name: value for name, value in planned.items() if value not in (None, "", UNKNOWN)}
         made_up = before or invented.attributes(kind.name, place | known)

@@ -37,7 +37,7 @@ class Plan:
     planned: State
     replacing: list[PropertyPath]
     loose: bool
-    """The provider's older SDK doesn't tell null from zero."""
+    """Whether the resource uses Terraform's older SDK, which doesn't tell null from zero."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Complaint:
 
 
 class HalfMade(BridgeError):
-    """Failed after the resource came to exist, so the engine must remember it."""
+    """A creation failed after the resource came to exist, so the engine must remember it."""
 
     def __init__(self, message: str, state: State) -> None:
         super().__init__(message)
@@ -55,7 +55,7 @@ class HalfMade(BridgeError):
 
 
 class Terraform:
-    """Protocol 6's messages are used for protocol 5, whose fields have the same numbers."""
+    """One provider's process. Protocol 6's messages serve for protocol 5, whose fields have the same numbers."""
 
     def __init__(self, program: Path, variables: Mapping[str, str], ledger: Ledger) -> None:
         self._ledger = ledger

@@ -15,7 +15,7 @@ from yard_sandbox.containers.process import CannotStart
 from yard_sandbox.variables import access_key
 
 MOST_EVENTS = 50
-"""In one call. Each may have 16 KiB, and a call 1 MiB."""
+"""The most log events in one call. Each may have 16 KiB, and a call 1 MiB."""
 
 
 class Account:
@@ -36,7 +36,7 @@ class Account:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        """They lead an SDK in the container to the emulator."""
+        """The variables that lead an SDK in the container to the emulator."""
         keys = {"AccessKeyId": access_key(self.number), "SecretAccessKey": "sandbox", "Token": "sandbox"}
 
         class Handler(BaseHTTPRequestHandler):
@@ -46,7 +46,7 @@ class Account:
                 self.wfile.write(json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"}).encode())
 
             def log_message(self, format: str, *args: object) -> None:
-                """Requests aren't worth a line each."""
+                """Logs nothing."""
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()

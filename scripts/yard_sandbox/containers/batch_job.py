@@ -11,7 +11,7 @@ from gpuyard.limits import batch
 from yard_sandbox.containers.task import POLL_SECONDS, Document, Site, Spec, Task, overridden
 
 MOST_AT_ONCE = 16
-"""Of an array's workers. The others wait, as they would for hosts."""
+"""The most workers of an array that run at once. The others wait, as they would for hosts."""
 STATUSES = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", "SUCCEEDED", "FAILED")
 OVER = STATUSES[-2:]
 TIMED_OUT = "Job attempt duration exceeded timeout"
@@ -24,11 +24,11 @@ class Worker:
     container: Document
     status: str = "RUNNABLE"
     tasks: list[Task] = field(default_factory=list)
-    """One for each attempt."""
+    """One task for each attempt."""
 
 
 class BatchJob:
-    """`definition` is as DescribeJobDefinitions gives it, and `request` as SubmitJob takes it."""
+    """One job. `definition` is as DescribeJobDefinitions gives it, and `request` as SubmitJob takes it."""
 
     def __init__(self, site: Site, definition: Document, request: Document) -> None:
         self.id, self.name = str(uuid.uuid4()), request["jobName"]
@@ -54,7 +54,7 @@ class BatchJob:
         threading.Thread(target=self.run, daemon=True).start()
 
     def run(self) -> None:
-        """Until it is over."""
+        """Runs the job until it is over."""
         waiting = [self.workers] if self._nodes else [[worker] for worker in reversed(self.workers)]
         running: list[list[Worker]] = []
         try:
@@ -153,7 +153,7 @@ class BatchJob:
         return main.status in OVER
 
     def _is_retried(self, task: Task) -> bool:
-        """The first rule that matches decides, and what none matches is retried."""
+        """Whether a failed attempt is retried. The first rule that matches decides, and with none it is."""
         code = "" if task.exit_code is None else str(task.exit_code)
         facts = {"onStatusReason": task.status_reason, "onReason": task.reason, "onExitCode": code}
         for rule in self._retries.get("evaluateOnExit", ()):

@@ -5,7 +5,7 @@ from pathlib import Path
 from yard_sandbox.folder import Folder
 
 ROOT_VARIABLE = "GPUYARD_SANDBOX_ROOT"
-"""Tells the emulator which repo it serves."""
+"""The variable that tells the emulator which repo it serves."""
 
 
 def hosts(folder: Folder) -> Path:
@@ -17,10 +17,10 @@ def file_systems(folder: Folder) -> Path:
 
 
 def buckets(folder: Folder, environment: str) -> Path:
-    """Cloud Storage's, each a folder."""
+    """The folder that holds Cloud Storage's buckets, each as a folder."""
     return folder.clusters / environment / "buckets"
 
 
 def consent(folder: Folder) -> Path:
-    """It exists once the user has allowed jobs' commands to run."""
+    """The file that exists once the user has allowed jobs' commands to run."""
     return folder.run / "may-run-jobs"

@@ -54,7 +54,7 @@ class Launch:
 
 
 class Process:
-    """Starts at once. `on_line` gets its output, from another thread."""
+    """A container's process, which starts at once. `on_line` gets its output, from another thread."""
 
     def __init__(self, launch: Launch, ledger: Ledger, on_line: Callable[[bytes], None]) -> None:
         if not launch.words:
@@ -92,7 +92,7 @@ class Process:
         self._process.terminate()
 
     def kill(self) -> None:
-        """Nothing outlives a container, not even what left its process group."""
+        """Kills all the container's processes, even those that left its process group."""
         if self.exit_code is not None:
             return
         if self._process.returncode is None:
@@ -153,7 +153,7 @@ def _with_local_paths(text: str, places: dict[str, Path]) -> str:
 
 
 def _ambient(launch: Launch) -> dict[str, str]:
-    """None of the user's own variables, so none of their credentials."""
+    """Returns the variables that every container gets. None is the user's own, so no credentials leak in."""
     pytorch = [tools.prefix_of("pytorch") / "bin"] if tools.is_installed("pytorch") else []
     programs = [*launch.programs, *pytorch, Path(sys.executable).parent, "/usr/bin", "/bin"]
     return {

@@ -1,4 +1,4 @@
-"""Taking a host away. The request is a file in the host's folder, so any process can make it."""
+"""Requests to take a host away. Each is a file in the host's folder, so any process can make one."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,7 @@ def host_folder(hosts: Path, run: str, worker: int, unique: str) -> Path:
 
 
 def reclaim(hosts: Path, run: str, worker: int, notice_seconds: float) -> bool:
-    """Whether that worker has a host."""
+    """Asks for a worker's host to be taken away, and says whether it has one."""
     wanted = host_folder(hosts, run, worker, "*")
     for host in wanted.parent.glob(wanted.name):
         with suppress(FileNotFoundError):

@@ -46,17 +46,17 @@ class Spec:
     run: str
     worker: int
     container: Document
-    """In the words of Batch's `containerProperties`, with the overrides applied."""
+    """Its properties as in Batch's `containerProperties`, with the overrides applied."""
     memory_mib: int
     on_fargate: bool
     stop_seconds: float
     log_stream: str
     variables: Mapping[str, str]
-    """Those that the service adds."""
+    """The variables that Batch or ECS adds."""
 
 
 class Task:
-    """`step` moves it on. Only `stop` may be called from another thread."""
+    """One attempt of a container, which `step` moves on. Only `stop` may be called from another thread."""
 
     def __init__(self, site: Site, spec: Spec) -> None:
         self.site, self.spec = site, spec
@@ -76,7 +76,7 @@ class Task:
         self._kill_at = min(self._kill_at, time.monotonic() + self.spec.stop_seconds)
 
     def step(self) -> bool:
-        """Whether it has stopped."""
+        """Starts or polls the container, and says whether it has stopped."""
         if self.stopped is None:
             try:
                 ended = self._watch(self._process) if self._process else self._start()
@@ -160,7 +160,7 @@ class Task:
         )
 
     def _folder(self, volume: Document) -> Path:
-        """A file system outlives the host."""
+        """Finds the local folder behind a volume. A file system's outlives the host."""
         if efs := volume.get("efsVolumeConfiguration"):
             point = efs.get("authorizationConfig", {}).get("accessPointId")
             root = self.site.account.root_of(point) if point else efs.get("rootDirectory", "/")
@@ -174,7 +174,7 @@ class Task:
         return inside(self._host / "root", path.lstrip("/"))
 
     def _loopback_hostname(self) -> Path:
-        """A main node asks `hostname -i` for the address at which to listen."""
+        """Writes a `hostname` program that answers with loopback, since a main node asks it where to listen."""
         (folder := self._host / "bin").mkdir(parents=True, exist_ok=True)
         (folder / "hostname").write_text('#!/bin/sh\n[ $# -gt 0 ] && echo 127.0.0.1 || echo "$HOSTNAME"\n')
         (folder / "hostname").chmod(0o755)

@@ -16,7 +16,7 @@ from yard_sandbox.kube.node.shapes import nodes_for
 
 
 class Cluster:
-    """`pools` gives the deployed GKE node pools' properties."""
+    """A control plane and its stand-in nodes. `pools` gives the deployed GKE node pools' properties."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Cluster:
             raise
 
     def stop(self) -> None:
-        """Also ends whatever an earlier, killed sandbox left running."""
+        """Stops the cluster, and whatever an earlier, killed sandbox left running."""
         self._stopped.set()
         if self._kubelet:
             self._kubelet.stop()

@@ -18,7 +18,7 @@ NAME = "gpuyard-sandbox"
 
 
 class Credentials:
-    """One self-signed certificate is every part's identity and authority; one token is the administrator's."""
+    """A cluster's secrets: one self-signed certificate that every part uses and trusts, and the admin's token."""
 
     def __init__(self, folder: Path) -> None:
         self.certificate = folder / "cluster.crt"

@@ -7,7 +7,7 @@ from yard_sandbox.kube.api import Api, namespaced, tolerating
 
 
 def evict(kubeconfig: Path, run: str, worker: int, grace_seconds: int | None) -> bool:
-    """Whether that worker was running."""
+    """Evicts a worker's pod, and says whether it was running."""
     # There may be no cluster, and the name may be one that no Job can have.
     with tolerating(0, 400, 404):
         api = Api(kubeconfig)

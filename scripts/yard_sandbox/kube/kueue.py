@@ -42,7 +42,7 @@ def keep_admitting(api: Api, stopped: threading.Event) -> None:
 
 
 def _admit_jobs(api: Api) -> None:
-    """Each Job only once, so that suspending it by hand shows what a preemption does."""
+    """Admits each queued Job, but only once, so that suspending it by hand shows what a preemption does."""
     for job in api.items("/apis/batch/v1/jobs", labelSelector=f"{QUEUE_LABEL},!{ADMITTED}"):
         namespace, name, queue = (
             job["metadata"]["namespace"],

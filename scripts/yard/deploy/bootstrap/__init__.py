@@ -1,1 +1,1 @@
-"""From an account without a place for state to one that keeps it in the bucket that `ci-access` makes."""
+"""`yard bootstrap`: deploys `ci-access`, and moves its state into the bucket that it makes."""

@@ -1,4 +1,4 @@
-"""ci-access's stack in one of Pulumi's backends, worked on from a scratch project so that no settings are touched."""
+"""Reads and writes ci-access's stack in a backend, from a scratch project so that no settings are touched."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class NoBucket(Refusal):
 class Backend:
     target: Target
     url: str | None
-    """None is wherever the user is logged in."""
+    """The backend's address, or None for wherever the user is logged in."""
     scratch: Path
 
     def sizes(self) -> dict[str, int]:
@@ -40,18 +40,18 @@ class Backend:
         return {name[-2]: count for name, count in names if len(name) > 1 and name[-1] == self.target.stack}
 
     def export(self, *, plain: bool = False) -> Exported:
-        """`plain` decrypts its secrets."""
+        """Exports the stack's state. `plain` decrypts its secrets."""
         flags = ["--show-secrets"] if plain else []
         return dict(json.loads(self.on_stack("stack", "export", *flags)))
 
     def take(self, state: Exported) -> None:
-        """One write, so the stack has all of `state` or none of it."""
+        """Imports a state in one write, so the stack has all of it or none."""
         file = Path(mkdtemp(dir=self.scratch)) / "state.json"
         file.write_text(json.dumps(state), encoding="utf-8")
         self.on_stack("stack", "import", f"--file={file}")
 
     def draft(self) -> "Backend":
-        """A copy of a backend that is a folder, to work on without risk to it."""
+        """Copies a backend that is a folder, so that it can be worked on without risk."""
         copy = Path(mkdtemp(dir=self.scratch))
         source = Path(unquote(str(self.url).removeprefix("file://")))
         shutil.copytree(source / ".pulumi", copy / ".pulumi", ignore=shutil.ignore_patterns("locks", "backups"))

@@ -1,4 +1,4 @@
-"""Why an environment can't be bootstrapped, found before anything is made."""
+"""Refuses an environment that can't be bootstrapped, before anything is made."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -54,7 +54,7 @@ def in_the_account(target: Target, checked: Checked) -> None:
 
 
 def in_the_login(target: Target, login: Backend, known: Collection[str]) -> None:
-    """A new, empty backend would hide stacks that are deployed already, and `yard up` would make them all again."""
+    """Refuses if stacks are deployed where Pulumi is logged in: a new backend would hide them from `yard up`."""
     sizes: Mapping[str, int] = {}
     # It fails for whoever has never logged in.
     with suppress(Refusal):

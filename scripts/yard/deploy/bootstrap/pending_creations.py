@@ -23,7 +23,7 @@ NAMELESS = "aws:kms/key:Key"
 
 
 def settle(backend: Backend) -> list[str]:
-    """Records those that exist and forgets the others. Returns what to tell the user."""
+    """Records the pending resources that exist, and forgets the others. Returns what to tell the user."""
     state = backend.export()
     begun = [each["resource"] for each in (state.get("deployment") or {}).pop("pending_operations", None) or ()]
     recorded = {each["urn"] for each in resources_in(state)}

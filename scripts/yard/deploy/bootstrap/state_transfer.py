@@ -25,7 +25,7 @@ from yard.repo import Repo
 from yard.repo.check import Checked
 
 PASSPHRASE = "bootstrap"
-"""ci-access holds nothing secret, and a run in another shell must be able to carry on."""
+"""The first state's passphrase. It is fixed, since ci-access holds no secret and any shell must be able to carry on."""
 
 
 @dataclass
@@ -46,7 +46,7 @@ def bootstrap(repo: Repo, name: str, *, sandbox: bool, yes: bool, verbose: bool)
 
 
 def address(target: Target, url: str) -> str:
-    """How Pulumi reaches a bucket or a key. Its own clients for them don't read AWS_ENDPOINT_URL."""
+    """Returns the URL by which Pulumi reaches a bucket or a key. Its clients for them ignore AWS_ENDPOINT_URL."""
     return in_sandbox(url, target.variables["AWS_ENDPOINT_URL"]) if target.simulated else url
 
 
@@ -108,7 +108,7 @@ class _Run:
         return self.outcome
 
     def rehearse(self) -> Outcome:
-        """The sandbox's own backend is the folder. It stays in use, and the user's files stay as they are."""
+        """Bootstraps in the sandbox, whose own backend is the folder and stays in use. It changes no user's file."""
         folder, on_aws = self._at(self.target.variables["PULUMI_BACKEND_URL"]), self.declared.backend.startswith("s3:")
         if not self._deploy(self.target, folder):
             return self.outcome

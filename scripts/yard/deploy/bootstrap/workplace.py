@@ -37,7 +37,7 @@ class Workplace:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """For one bootstrap at a time. It stays afterwards only if it holds a stack."""
+        """Locks the folder for one bootstrap, and removes it afterwards unless it holds a stack."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.path.parent / ".gitignore").write_text("*\n")
@@ -74,7 +74,7 @@ class Workplace:
             shutil.rmtree(self.path.parent)
 
     def _unlock(self) -> None:
-        """Pulumi outlives a `yard` that is killed, and leaves its lock behind when it is killed itself."""
+        """Removes the locks that a killed Pulumi left, and refuses if Pulumi has outlived its `yard` and still runs."""
         for lock in self.path.glob(".pulumi/locks/**/*.json"):
             with suppress(OSError, ValueError):
                 holder = json.loads(lock.read_bytes())

@@ -1,1 +1,1 @@
-"""What is missing before a first deploy. Every check only reads."""
+"""`yard doctor`: finds what is missing before a first deploy. Every check only reads."""

@@ -1,4 +1,4 @@
-"""AWS: the credentials, the account, its quotas and what its zones offer."""
+"""Checks AWS: the credentials, the account, its quotas and what its zones offer."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Pulumi's CLI, its backend, and what encrypts secrets there."""
+"""Checks Pulumi's CLI, its backend, and what encrypts secrets there."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Every check of one environment, in the order in which its findings are best mended."""
+"""Runs every check of one environment, in the order in which its findings are best mended."""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Whether what settings name in AWS exists, and is what they take it for."""
+"""Checks that what the settings name in AWS exists, and is what they take it for."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -81,7 +81,7 @@ def _fault(account: Account, variables: Mapping[str, str], thing: Thing) -> str 
 
 
 def _at(account: Account, variables: Mapping[str, str], thing: Thing) -> Account:
-    """In the region that an ARN names."""
+    """Returns the account in the region that the thing's ARN names."""
     return Account(account.aws.model_copy(update={"region": thing.id.split(":")[3]}), variables, BRISK)
 
 

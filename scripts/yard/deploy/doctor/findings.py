@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The findings of `yard doctor`, and the comparisons that its checks of both clouds share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ MADE = (Kind.BUCKET, Kind.GOOGLE_BUCKET, Kind.ROLE, Kind.KEY)
 class Status(StrEnum):
     OK = "ok"
     WARNING = "warning"
-    """It doesn't stop a deploy, or it couldn't be checked."""
+    """A problem that doesn't stop a deploy, or something that couldn't be checked."""
     FAILED = "failed"
 
 
@@ -33,7 +33,7 @@ class Finding:
 
 
 def pools(checked: Checked, *, on_aws: bool) -> Iterator[tuple[str, CostLine]]:
-    """Whatever starts machines on one cloud, as `<project>/<name>`."""
+    """Yields whatever starts machines on one cloud, as `<project>/<name>` with its cost line."""
     for project in checked.projects.values():
         for line in (line for line in project.costs if line.types):
             if ("." in line.types[0] or line.types[0] == "fargate") == on_aws:
@@ -48,7 +48,7 @@ class Demand:
     one_host: float
     most: float
     at_once: float = 0
-    """While it is deployed."""
+    """What it takes during the deploy itself."""
 
 
 def against_quota(what: str, quota: float, demands: Sequence[Demand], fix: str, used: float = 0) -> Finding:
@@ -68,7 +68,7 @@ def against_quota(what: str, quota: float, demands: Sequence[Demand], fix: str, 
 
 
 def named_outside(repo: Repo, checked: Checked) -> list[Thing]:
-    """Each thing once, and not those that the deploy will make."""
+    """Lists, once each, the cloud resources that the settings name and the deploy won't make."""
     own = f"{Names(checked.environment.prefix, checked.stack).scope}-"
     things = external_ids.named_in(repo.root, checked.stack, checked.environment_name, checked.environment)
     first = {(thing.kind, thing.id): thing for thing in reversed(things)}.values()

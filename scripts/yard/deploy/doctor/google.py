@@ -1,4 +1,4 @@
-"""Google Cloud, through gcloud: the credentials, the project, its quotas and what its zones offer."""
+"""Checks Google Cloud through gcloud: the credentials, the project, its quotas and what its zones offer."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping

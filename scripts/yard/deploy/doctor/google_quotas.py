@@ -1,4 +1,4 @@
-"""What GKE's pools take of a Google project's quotas for GPUs, CPUs and disks."""
+"""Checks GKE's pools against a Google project's quotas for GPUs, CPUs and disks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ DEFAULT_POOL = {"SSD_TOTAL_GB": 300, "CPUS": 6, "CPUS_ALL_REGIONS": 6}
 def examine(
     checked: Checked, gcp: Gcp, lines: Mapping[str, CostLine], quotas: Mapping[str, Any], *, is_new: bool
 ) -> Iterator[Finding]:
-    """What is in use counts only before there is a cluster, since afterwards some of it is the cluster's own."""
+    """Compares each quota with the pools' needs. What is in use counts only while none of it is the cluster's own."""
     console = f"https://console.cloud.google.com/iam-admin/quotas?project={gcp.project}"
     demands: dict[str, list[Demand]] = defaultdict(list)
     for pool, line in lines.items():
@@ -43,7 +43,7 @@ def examine(
 
 
 def _taken(checked: Checked, line: CostLine, quotas: Mapping[str, Any]) -> Iterator[tuple[str, float, float]]:
-    """Each metric, with what one host takes of it and what all can."""
+    """Yields each quota's metric, with what one host of the pool takes and what all its hosts can."""
     machine, hosts = checked.environment.catalogue.gce(line.types[0]), line.hosts
 
     def of_machines(kind: str, metric: str, spot_metric: str, most: float) -> Iterator[tuple[str, float, float]]:

@@ -1,4 +1,4 @@
-"""Whether each reservation is the kind and the size that the settings take it for, and when it can be used."""
+"""Checks each capacity reservation's kind, size and dates against the settings."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Settings that are at fault, or still the example's."""
+"""Checks for settings that are wrong, or are still the example's placeholders."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Whether an adopted VPC's subnets have a way out, and addresses for the hosts."""
+"""Checks that an adopted VPC's subnets have a route out, and enough addresses for the hosts."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -82,7 +82,7 @@ def _endpoints(account: Account, vpc: str) -> Iterator[Finding]:
 
 
 def _room(subnets: list[Any], lines: Mapping[str, CostLine]) -> Iterator[Finding]:
-    """Each subnet against the pools that are held to its zone, then all of them against all pools."""
+    """Checks free addresses: each subnet against the pools in its zone, then all subnets against all pools."""
     groups = [
         ([subnet], {pool: line for pool, line in lines.items() if line.zones == (subnet["AvailabilityZone"],)})
         for subnet in subnets

@@ -1,4 +1,4 @@
-"""What to do about the errors that leave a stack locked or half done."""
+"""Advice for Pulumi's errors, such as those that leave a stack locked or half deployed."""
 
 from yard.clouds.target import Target
 from yard.deploy.engine.cloud_queue import ONE_AT_A_TIME

@@ -1,4 +1,4 @@
-"""An individual's account on Pulumi Cloud runs one update at a time, so stacks that it turns away wait their turn."""
+"""Queues the operations that Pulumi Cloud turns away, since an individual's account runs one update at a time."""
 
 import threading
 from collections.abc import Callable
@@ -14,7 +14,7 @@ class CloudQueue:
         self._running = self._ended = 0
 
     def run(self, operation: Callable[[], StackResult]) -> StackResult:
-        """Tries again each time that another of our operations ends. If none is running, the update isn't ours."""
+        """Runs an operation. If it is turned away, tries again each time that another of ours ends."""
         while True:
             with self._changed:
                 self._running += 1

@@ -19,7 +19,7 @@ LOOK_UPS = ("read", "read-replacement", "discard", "discard-replaced")
 
 
 class Listener:
-    """Takes a log's lines as they come. A preview lists steps as they are planned, an update as they end."""
+    """Builds a result from the log's lines. A preview lists steps as they are planned, an update as they end."""
 
     def __init__(self, project: str, *, is_preview: bool) -> None:
         self.result = StackResult(project, applied=not is_preview)
@@ -98,7 +98,7 @@ class Listener:
 
 
 def _is_internal(about: dict[str, Any]) -> bool:
-    """Newer engines log the steps that they hide from their own display, and don't mark them."""
+    """Whether the engine hides this step from its own display. Newer engines log such steps, unmarked."""
     is_default_provider = about["type"].startswith("pulumi:providers:") and name_in(about["urn"]).startswith("default")
     return is_default_provider or about["op"] in INTERNAL_OPS
 
@@ -129,5 +129,5 @@ def _step_of(op: str, about: dict[str, Any], old: dict[str, Any], new: dict[str,
 
 
 def property_of(path: str) -> str:
-    """`rules` of `rules[0].expiration`."""
+    """Returns a path's top-level property, such as `rules` of `rules[0].expiration`."""
     return re.split(r"[.\[]", path)[0]

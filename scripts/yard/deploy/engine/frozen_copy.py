@@ -19,12 +19,12 @@ from yard.deploy.engine.mirror import Mirror, is_tool_folder
 from yard.repo import Repo, git
 
 MOST_NAMED_FILES = 1000
-"""Of one folder that settings name. A job takes fewer, and any text may happen to be a dataset's name."""
+"""The most files copied from one folder that settings name. A job takes fewer, and any text may name a dataset."""
 
 
 @dataclass(frozen=True)
 class Files:
-    """What Pulumi is run on."""
+    """The repo that Pulumi runs in, real or frozen, and the variables that it needs there."""
 
     repo: Repo
     variables: dict[str, str] = field(default_factory=dict)
@@ -80,7 +80,7 @@ def _files_at(path: Path) -> Iterator[Path]:
 
 
 def _import_path(target: Target, root: Path, mirror: Mirror, packages: Path) -> list[str]:
-    """Where programs and packs look first: at the copy of whatever they would import from the repo or from gpuyard."""
+    """Builds the PYTHONPATH that leads programs and packs to the copies of the repo's and gpuyard's packages."""
     given = [each for each in target.variables.get("PYTHONPATH", "").split(os.pathsep) if each]
     copies = []
     for folder in _python_path(target, root):
@@ -95,7 +95,7 @@ def _import_path(target: Target, root: Path, mirror: Mirror, packages: Path) -> 
 
 
 def _python_path(target: Target, root: Path) -> list[Path]:
-    """That of the projects' virtual environment, which need not be the one that `yard` runs in."""
+    """Returns sys.path of the projects' virtual environment, which need not be the one that `yard` runs in."""
     python = root / ".venv/bin/python"
     command = [python if python.exists() else sys.executable, "-Pc", "import json, sys; print(json.dumps(sys.path))"]
     done = subprocess.run(command, env=target.variables, capture_output=True, text=True, check=False)

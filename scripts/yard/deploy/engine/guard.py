@@ -19,7 +19,7 @@ LARGEST_MESSAGE = 400 << 20
 
 
 def arguments(pack: Path, export: list[str], project: Path, previewed: State) -> list[str]:
-    """Writes the pack into an empty folder. `export` is the command that prints the state."""
+    """Writes the pack into an empty folder, and returns Pulumi's flags for it. `export` prints the state."""
     files = {
         "PulumiPolicy.yaml": json.dumps({"runtime": {"name": "python", "options": {"virtualenv": sys.prefix}}}),
         "__main__.py": f"from {__name__} import serve\n\nserve({str(pack)!r})\n",

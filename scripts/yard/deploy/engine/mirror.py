@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 ROOM = 32 << 20
-"""For what a folder holds besides the wanted files, and for any one file."""
+"""The most bytes copied from one folder besides the wanted files, and the size of the largest file copied."""
 BYTES_A_FILE = 16 << 10
-"""Copying a file costs about as much again as copying this much of it."""
+"""The fixed cost of copying a file, as the number of bytes that take as long."""
 TOOLS = (".git", ".bootstrap", ".sandbox", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules")
 
 
@@ -19,7 +19,7 @@ def is_tool_folder(folder: Path) -> bool:
 
 class Mirror:
     def __init__(self, base: Path, wanted: Iterable[Path]) -> None:
-        """`wanted` files are copied however much lies beside them. All paths are absolute."""
+        # `wanted` files are copied however much lies beside them. All paths are absolute.
         self.base = base
         self._wanted: set[Path] = set()
         self._waiting: list[Path] = []
@@ -32,7 +32,7 @@ class Mirror:
         return self.base / path.relative_to(path.anchor)
 
     def bring(self, root: Path, *others: Path) -> None:
-        """All of `root`, and of `others` and of what symbolic links lead to, whatever is not bulky."""
+        """Copies `root`, `others` and what their symbolic links lead to. Whatever is bulky is only linked."""
         self._copy(root)
         self._waiting += others
         while self._waiting:

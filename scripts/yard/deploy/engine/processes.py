@@ -1,4 +1,4 @@
-"""Pulumi's processes, and what Ctrl-C does to them.
+"""Runs Pulumi's processes, and passes Ctrl-C on to them.
 
 The Automation API starts the same CLI with the same event log, but adds several runs of it to each operation and
 can't ask a running one to stop gently.
@@ -69,7 +69,7 @@ class Processes:
 
     @contextmanager
     def stopping_gently(self) -> Iterator[None]:
-        """The first Ctrl-C lets running steps end and be recorded. A second one is passed on too, and doesn't."""
+        """Passes each Ctrl-C on. After the first, running steps end and are recorded. After a second, they aren't."""
 
         def stop(*_: object) -> None:
             if not self.interrupted.is_set():

@@ -17,7 +17,7 @@ FLAG = "--ignore-protect"
 
 
 def ignored(target: Target, project: str, urns: Collection[str], scratch: Path) -> tuple[list[str], dict[str, str]]:
-    """The flags and variables for a preview that these resources' protection doesn't stop. It changes no state."""
+    """Returns the flags and variables that let a preview ignore these resources' protection. It changes no state."""
     if not urns:
         return [], {}
     if pulumi_cli.is_current(target.pulumi):
@@ -32,7 +32,7 @@ def ignored(target: Target, project: str, urns: Collection[str], scratch: Path) 
 
 @contextmanager
 def lifted(target: Target, project: str, state: State, urns: Collection[str]) -> Iterator[tuple[list[str], State]]:
-    """Gives the flags for an operation that removes these resources, and the state that it should find.
+    """Lifts these resources' protection for one operation, and yields its flags and the state that it should find.
 
     Whatever is still there afterwards, because the operation failed, is protected as before.
     """

@@ -72,5 +72,5 @@ class StackResult:
 
 
 def shared(outputs: dict[str, Any]) -> dict[str, Any]:
-    """The outputs that are for other stacks, and not for reports."""
+    """Keeps the outputs that other stacks read, and drops those that are only for reports and records."""
     return {name: value for name, value in outputs.items() if name not in (COST_OUTPUT, *RECORDS)}

@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from yard.deploy.engine.results import StackResult
 
 Work = Callable[[str, Mapping[str, StackResult]], StackResult]
-"""Takes a project, and the results of those that it waited for."""
+"""The work for one stack. It takes the project, and the results of those that it waited for."""
 
 
 def run_in_order(waits_for: Mapping[str, Iterable[str]], work: Work, most_at_once: int) -> dict[str, StackResult]:

@@ -31,7 +31,7 @@ class StackFiles:
         return path.exists() and any(key in settings_file.read(path).values for key in SECRETS_KEYS)
 
     def provider_flag(self, project: str, otherwise: str | None = None) -> list[str]:
-        """Unless told the provider of a stack file's key, `stack init` drops the key for the backend's default."""
+        """Returns the secrets provider's flag for `stack init`, which without it would drop the stack file's key."""
         provider = otherwise
         if self.has_key(project):
             provider = settings_file.read(self.path(project)).values.get("secretsprovider") or "passphrase"
@@ -41,7 +41,7 @@ class StackFiles:
         return bool(self.secrets_provider) and not self.has_key(project)
 
     def config_flag(self, project: str, *, copy: bool) -> list[str]:
-        """Pulumi writes a key for secrets into a stack file that has none. A copy takes that write instead.
+        """Points Pulumi at a copy of a stack file that has no key for secrets, since it would write one into it.
 
         A stack that CI created has none in the next checkout, and gets the environment's provider again.
         """

@@ -1,4 +1,4 @@
-"""The operations on one stack."""
+"""Previews, refreshes, deploys and destroys single stacks."""
 
 import json
 import re
@@ -24,9 +24,9 @@ from yard.deploy.engine.runner import Runner
 from yard.deploy.engine.secrets_key import StackFiles
 
 Outputs = Mapping[str, Mapping[str, Any]]
-"""By project."""
+"""Stacks' outputs, by project."""
 Listing = dict[tuple[str, str], dict[str, Any]]
-"""By project and stack."""
+"""What `pulumi stack ls` says of each stack, by project and stack."""
 
 
 class Engine:
@@ -39,7 +39,7 @@ class Engine:
     @classmethod
     @contextmanager
     def on(cls, target: Target, *, frozen: bool = False) -> Iterator["Engine"]:
-        """A `frozen` engine runs everything in a copy of the repo as it is now."""
+        """Opens an engine with a scratch folder. A `frozen` one runs everything in a copy of the repo as it is now."""
         with TemporaryDirectory(prefix="yard-") as name, ThreadPoolExecutor(1) as thread:
             engine = cls(target, Path(name).resolve())
             if frozen:
@@ -89,12 +89,12 @@ class Engine:
         return dict(json.loads(printed.out))
 
     def state(self, project: str) -> State:
-        """As it was when first asked for, or since this engine last wrote it."""
+        """Returns a stack's state as it was when first asked for, or since this engine last wrote it."""
         known = self._states.get(project)
         return known or self._states.setdefault(project, self._exported(project) if project in self.sizes else State())
 
     def preview(self, project: str, planned: Outputs, deployed: Outputs, *, refresh: bool = False) -> StackResult:
-        """Writes nothing to the backend or the repo, even for a stack that doesn't exist yet.
+        """Previews a stack, and writes nothing to the backend or the repo, even if the stack doesn't exist yet.
 
         The program is given the `planned` upstream outputs, and must find the `deployed` ones as they are said to be.
         """
@@ -110,7 +110,7 @@ class Engine:
         return result
 
     def refresh_in_memory(self, project: str, urns: Sequence[str] = ()) -> StackResult:
-        """Unlike `refresh --preview-only`, this takes no lock, so a role that can only read may do it."""
+        """Reads the live resources without recording them. It takes no lock, so a read-only role may do it."""
         targets = [f"--target={urn}" for urn in urns]
         arguments = ["preview", "--refresh", *targets, *self._stack_files.config_flag(project, copy=True)]
         return self._run_preview(project, "refresh", arguments, {})
@@ -125,7 +125,7 @@ class Engine:
         return StackResult(project, result.status, errors=result.errors)
 
     def up(self, project: str, deployed: Outputs, removing: Collection[str] = ()) -> StackResult:
-        """Takes no step unless the state, once it is locked, is the one that was previewed.
+        """Deploys a stack, but takes no step unless the state, once it is locked, is the one that was previewed.
 
         `removing` has the URNs of what the gate has let go, whether it is protected or not.
         """
@@ -157,7 +157,7 @@ class Engine:
         return result
 
     def destroy(self, project: str, *, preview: bool) -> StackResult:
-        """Whatever is protected goes too, so the caller must have looked at the preview."""
+        """Destroys a stack, or previews that. Protected resources go too, so the caller must check the preview."""
         arguments = ["destroy", *self._stack_files.config_flag(project, copy=True)]
         if preview:
             return self._run_preview_unprotected(project, "preview", [*arguments, "--preview-only"], {})
@@ -211,7 +211,7 @@ class Engine:
         return State.of(self._runner.query(project, "stack", "export", "--stack", name, folder=folder).out)
 
     def _organisation(self) -> str:
-        """On Pulumi Cloud: the environment's, else the default one, else the user's own."""
+        """Finds the organisation on Pulumi Cloud: the environment's, else the default one, else the user's own."""
         if named := self.target.organization:
             backend = self._whoami("", self._scratch)["url"]
             if not backend.startswith("http"):
@@ -233,7 +233,7 @@ class Engine:
         return self._exported(project).fingerprint != self.state(project).fingerprint
 
     def _refuse_a_backend_of_its_own(self, project: str) -> None:
-        """A stack that was made anywhere else would never be listed, and one made in the frozen copy would be lost."""
+        # A stack that was made anywhere else would never be listed, and one made in the frozen copy would be lost.
         here, listed = (self._whoami(project, folder)["url"] for folder in (None, self._scratch))
         if here != listed or re.match("file://(?![/~])", here):
             raise Refusal(
@@ -242,7 +242,7 @@ class Engine:
             )
 
     def _stand_in_stack(self, project: str, folder: Path) -> dict[str, str]:
-        """An empty stack in a scratch backend, written as `stack init` would, which spends a second on a key."""
+        """Writes an empty stack in a scratch backend, without the second that `stack init` spends on a key."""
         name, stacks = self.target.stack, folder / ".pulumi/stacks" / project
         stacks.mkdir(parents=True)
         (folder / ".pulumi/meta.yaml").write_text("version: 1\n", encoding="utf-8")

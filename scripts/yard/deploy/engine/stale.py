@@ -1,4 +1,4 @@
-"""Updates that would fail for a value in the state that has gone stale."""
+"""Finds updates that would fail because a value in the state has gone stale."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from yard.deploy.engine.results import StackResult
 
 
 def needs_refresh(previewed: StackResult, read_state: Callable[[], State]) -> bool:
-    """An update of a schedule resends its recorded start time, and AWS refuses one in the past."""
+    """Whether the preview updates a schedule whose recorded start time is past, which AWS would refuse."""
     updated = {
         step.deployed_urn for step in previewed.steps if (step.op, step.kind) == ("update", "aws.autoscaling.Schedule")
     }

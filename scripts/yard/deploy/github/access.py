@@ -1,4 +1,4 @@
-"""Whether a workflow may reach an environment's clouds, and its credentials there. No key is stored anywhere."""
+"""Decides whether a workflow may reach an environment's clouds, and signs it in. No key is stored anywhere."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ TOKEN_URL, TOKEN_KEY = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST
 
 
 def declared(repo: Repo, checked: Checked) -> CiAccess | None:
-    """What ci-access makes, from its settings alone: its outputs can't be read before signing in."""
+    """Derives ci-access's outputs from its settings, since the real ones can't be read before signing in."""
     project = checked.projects.get(CiAccess.project)
     if project is None or project.settings is None or any(not problem.warning for problem in project.problems):
         return None
@@ -32,7 +32,7 @@ def declared(repo: Repo, checked: Checked) -> CiAccess | None:
 
 
 def obstacle(checked: Checked, access: CiAccess | None, variables: Mapping[str, str]) -> str | None:
-    """Why the environment isn't set up for the repository that the workflow runs in."""
+    """Says why the environment isn't set up for the repository that the workflow runs in, or None if it is."""
     if access is None:
         return f"{layout.stack_file(CiAccess.project, checked.stack)} is missing or at fault"
     if not checked.environment.backend:
@@ -51,7 +51,7 @@ def has_token(variables: Mapping[str, str]) -> bool:
 def sign_in(
     checked: Checked, access: CiAccess, purpose: Purpose, variables: Mapping[str, str], folder: Path
 ) -> dict[str, str]:
-    """The variables that make the clouds' tools act as the role. They refer to a file in `folder`."""
+    """Returns the variables that make the clouds' tools act as the role. They refer to a file in `folder`."""
     if not has_token(variables):
         raise Refusal("GitHub offers this job no OIDC token. Give the job the permission `id-token: write`.")
     # A pull request's preview must not become the environment's deploy role.
@@ -111,7 +111,7 @@ def _on_aws(aws: Aws, role: str, variables: Mapping[str, str]) -> dict[str, str]
 
 
 def _on_google(provider: str, account: str, variables: Mapping[str, str]) -> dict[str, object]:
-    """Google's libraries fetch GitHub's token themselves, again whenever theirs runs out."""
+    """Makes credentials with which Google's libraries fetch GitHub's token themselves, whenever theirs runs out."""
     return {
         "type": "external_account",
         "audience": f"//iam.googleapis.com/{provider}",

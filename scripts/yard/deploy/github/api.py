@@ -1,4 +1,4 @@
-"""JSON over HTTP, as GitHub's API and its token service speak it."""
+"""Calls GitHub's API and its token service."""
 
 import json
 import time

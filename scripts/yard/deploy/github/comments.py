@@ -13,14 +13,14 @@ from yard.deploy.github import api
 
 MARK = "<!-- gpuyard preview -->"
 MOST_CHARACTERS = 65_000
-"""GitHub takes 65,536, and the rest is for the mark and the rules between reports."""
+"""The room for reports. GitHub takes 65,536, and the rest is for the mark and the rules between reports."""
 CUT = "_The rest doesn't fit in a comment. The run's summary has all of it._"
 PAGE = 100
 WORKFLOW_AUTHOR = "github-actions[bot]"
 
 
 def joined(reports: Sequence[str]) -> str:
-    """Short reports stay whole, and long ones share what is left."""
+    """Joins reports into one comment. Short ones stay whole, and long ones share the room that is left."""
     room, fitted = MOST_CHARACTERS, {}
     for done, (index, report) in enumerate(sorted(enumerate(reports), key=lambda entry: len(entry[1]))):
         fitted[index] = _cut(report.strip(), room // (len(reports) - done))
@@ -29,7 +29,7 @@ def joined(reports: Sequence[str]) -> str:
 
 
 def _cut(report: str, room: int) -> str:
-    """A report puts the least important last. It is cut outside any fence or fold, so that the next one still shows."""
+    """Cuts a report's end off, outside any code fence or fold so that the next report still shows."""
     if len(report) <= room:
         return report
     end, length, folds, fence = 0, 0, 0, ""
@@ -67,7 +67,7 @@ class PullRequest:
         return cls(variables.get("GITHUB_API_URL", "https://api.github.com").rstrip("/"), repository, number, token)
 
     def keep_comment(self, body: str) -> str:
-        """Returns what it did."""
+        """Writes or updates our comment, and returns "Wrote", "Updated" or "Kept"."""
         author, issues = self._author(), f"/repos/{self.repository}/issues"
         try:
             for comment in self._comments():

@@ -24,7 +24,7 @@ class Workflow:
     variables: Mapping[str, str]
 
     def environments(self, only: str = "", approvals: str = "") -> list[str]:
-        """Those that are set up for this repository, protected ones last."""
+        """Lists the environments that are set up for this repository, protected ones last."""
         if _approved(approvals) and not only:
             raise Refusal("A destructive step is approved in one environment. Name it.")
         ready = []
@@ -71,13 +71,13 @@ class Workflow:
         return self._as("preview", name, ["drift", name])
 
     def append(self, variable: str, text: str) -> None:
-        """To one of the files through which a step talks to the runner."""
+        """Appends a line to one of the files through which a step talks to the runner."""
         if path := self.variables.get(variable):
             with Path(path).open("a", encoding="utf-8") as file:
                 file.write(text + "\n")
 
     def _held_back(self, checked: check.Checked) -> str | None:
-        """Most of GitHub's plans have no required reviewers for a private repository, so they can't be the brake."""
+        """Says why a push may not deploy this environment. Most private repositories can't require reviewers."""
         if self.variables.get("GITHUB_EVENT_NAME") != "push" or checked.environment.is_deployed_on_push:
             return None
         return (

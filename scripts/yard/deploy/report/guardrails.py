@@ -22,7 +22,7 @@ Record = dict[str, Any]
 
 
 def changes(engine: Engine, checked: Checked, stacks: Sequence[StackResult], since: str | None) -> list[Entry]:
-    """Since each stack's last deploy, and since the commit. Where no stack recorded any, the last commit stands in."""
+    """Lists the changes since each stack's last deploy and since `since`. With no record, HEAD stands in."""
     name = checked.environment_name
     now = record(engine.files.repo.root, name, checked.environment)
     earlier = [old for stack in stacks if isinstance(old := stack.old_outputs.get(GUARDRAILS_OUTPUT), dict)]
@@ -88,7 +88,7 @@ def _moves(before: float | None, after: float | None, show: Any) -> str:
 
 
 def _committed(repo: Repo, name: str, commit: str) -> Record | None:
-    """None without git, and where the commit has no such environment or one that can't be read."""
+    """Reads the guardrails at a commit. Returns None without git, or if the environment can't be read there."""
     try:
         files = git.names(repo, "ls-tree", "-r", "-z", "--name-only", commit, layout.environment_file(name), "policies")
         wanted = [file for file in files if file.endswith((".yaml", ".json"))]

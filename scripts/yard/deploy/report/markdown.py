@@ -1,4 +1,4 @@
-"""A report as a pull request's comment. Whatever users wrote stays text."""
+"""Renders a report as a pull request's comment. Whatever users wrote is escaped."""
 
 import html
 import re
@@ -8,14 +8,14 @@ from yard.deploy.report.outline import Section, sections, verdict
 from yard.deploy.report.parts import Block, Code, Entry
 
 MOST_BYTES = 60_000
-"""GitHub takes 65,536 characters, and whoever posts this adds a little."""
+"""The size limit of a report. GitHub takes 65,536 characters, and whoever posts it adds a little."""
 LONGEST_PART = 4_000
 ROOM_FOR_CUTS = 200
 WORD_JOINER = "\u2060"
 
 
 def render(report: Report, most_bytes: int = MOST_BYTES) -> str:
-    """Sections come in order of importance, so cutting from the end cuts the least important."""
+    """Renders a report within `most_bytes`, cutting from the end, where the least important sections are."""
     parts = [f"## {_prose(report.environment)}: {_prose(verdict(report))}"]
     if report.simulated:
         pieces = enumerate(report.simulated.split("`"))

@@ -62,12 +62,12 @@ class Report:
 
     @property
     def access(self) -> list[Entry]:
-        """In a destroy everyone loses everything."""
+        """The changes to who may do what. A destroy lists none, since everyone loses everything."""
         return [] if self.destroys else access.changes(self.stacks, self.aws_account)
 
     @property
     def cost(self) -> dict[str, dict[str, float]]:
-        """Of the stacks that got as far as their outputs."""
+        """The cost before and after, summed over the stacks that got as far as their outputs."""
         known = [stack for stack in self.stacks if stack.outputs]
         sides = {"before": [stack.old_outputs for stack in known], "after": [stack.outputs for stack in known]}
         return {

@@ -1,4 +1,4 @@
-"""What a report's lines are made of. Each format decides how to keep a part as text."""
+"""The parts of a report's lines. Each format decides how to escape them."""
 
 
 class Code(str):

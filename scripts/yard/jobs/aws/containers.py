@@ -1,4 +1,4 @@
-"""What Batch and ECS have in common: how they spell a container, and what a run changes of it."""
+"""Reads the container definitions of Batch and ECS, and makes a run's overrides for them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -83,7 +83,7 @@ def variables_of(container: Document) -> dict[str, str]:
 
 
 def record_of(text: str | None, container: Document) -> Record:
-    """A run that was started another way has only its folder."""
+    """Parses a run's record. A run that yard didn't start has none, and gets one with only its results' folder."""
     try:
         return Record.model_validate_json(text or "")
     except ValidationError:

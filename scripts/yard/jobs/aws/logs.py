@@ -9,12 +9,12 @@ from yard.jobs.backend import LogLine
 
 POLL_SECONDS = 3.0
 LATE_POLLS = 3
-"""The log driver sends every five seconds, so the last lines arrive after the run has ended."""
+"""How often to poll after a run has ended. The log driver sends every five seconds, so the last lines are late."""
 
 
 @dataclass(frozen=True)
 class Stream:
-    """One attempt of one worker."""
+    """The log stream of one attempt of one worker."""
 
     worker: int
     name: str
@@ -27,7 +27,7 @@ class Logs:
         self._tokens: dict[str, str] = {}
 
     def read(self, streams: Callable[[], Sequence[Stream]], is_over: Callable[[], bool] | None) -> Iterator[LogLine]:
-        """With `is_over`, follows until it holds."""
+        """Yields the streams' lines. Given `is_over`, it follows them until that holds."""
         polls = LATE_POLLS if is_over else 1
         while True:
             if is_over is None or is_over():

@@ -18,19 +18,19 @@ from yard.clouds.aws import Account, code_of, is_denial, refusal
 Answer = TypeVar("Answer")
 Item = TypeVar("Item")
 MOST_AT_ONCE = 8
-"""A client keeps ten connections."""
+"""The most calls in parallel. A client keeps ten connections."""
 
 
 class Denied(Refusal):
-    """Neither the caller nor the team's role may."""
+    """Neither the caller nor the team's role has permission."""
 
 
 class Missing(Refusal):
-    """There is no such thing, or not yet."""
+    """The resource doesn't exist, or not yet."""
 
 
 def at_once(ask: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    """The answers, in order. The first is asked for alone, since it may have to sign in or find AWS unreachable."""
+    """Maps `ask` over the items in parallel. The first goes alone, since it may sign in or find AWS unreachable."""
     waiting = list(items)
     first = list(map(ask, waiting[:1]))
     with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
@@ -63,7 +63,7 @@ class Teams:
 
     @property
     def caller(self) -> str:
-        """Whoever signed in, and not the team's role."""
+        """The ARN of whoever signed in, and not of the team's role."""
         return self._identity["Arn"]
 
     def team_of(self, definition_arn: str) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""Why a run on Batch or Fargate ended. Both pass on the words of ECS."""
+"""Explains why a run on Batch or Fargate ended, from the reasons that ECS gives for both."""
 
 import re
 from dataclasses import replace

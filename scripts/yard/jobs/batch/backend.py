@@ -220,7 +220,7 @@ class Batch(containers.OnAws):
         return dict(found[0])
 
     def _workers(self, run: Run, job: Document, only: int | None = None) -> dict[int, Document]:
-        """Those that Batch has made so far, by index."""
+        """Describes the workers that Batch has made so far, by index."""
         mark = "#" if "nodeProperties" in job else ":" if "size" in job.get("arrayProperties", {}) else None
         if mark is None:
             return {0: self._described(run)}

@@ -1,4 +1,4 @@
-"""Whether a run can end before the Capacity Blocks behind its queue do."""
+"""Checks that a run can end before the Capacity Blocks behind its queue do."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -17,14 +17,14 @@ USABLE_STATES = ("active", "scheduled", "pending", "payment-pending")
 
 
 class Blocks:
-    """EC2 is asked at each submission, since a block can be extended after the deploy."""
+    """Looks up Capacity Blocks in EC2 at each submission, since one can be extended after the deploy."""
 
     def __init__(self, teams: Teams) -> None:
         self._teams = teams
         self._described: dict[str, dict[str, Any]] = {}
 
     def problems(self, job: BatchJob, request: Request) -> Iterator[Problem]:
-        """Errors if the run would outlast every pool that it fits, and otherwise warnings."""
+        """Yields errors if the run would outlast every pool that it fits, and otherwise warnings."""
         pools = [
             pool
             for pool in job.pools

@@ -16,12 +16,12 @@ def cloud_name(teams: Teams, queue: str) -> str:
 
 
 def pool_name(teams: Teams, compute_environment: str) -> str:
-    """Its name ends in a suffix that the provider chooses."""
+    """Extracts a pool's name from its compute environment's, which ends in a suffix that the provider chooses."""
     return compute_environment.removeprefix(f"{teams.names.scope}-").rpartition("-")[0]
 
 
 def pool_of(teams: Teams, job: dict[str, Any]) -> str | None:
-    """Batch doesn't say, but it names the ECS cluster of a job's task after the compute environment."""
+    """Finds a job's pool from its task's ECS cluster, which Batch names after the compute environment."""
     found = re.search(
         rf"{re.escape(teams.names.scope)}-[a-z0-9-]+?-[0-9a-f]{{26}}", job.get("container", {}).get("taskArn", "")
     )
@@ -29,7 +29,7 @@ def pool_of(teams: Teams, job: dict[str, Any]) -> str | None:
 
 
 def moved(teams: Teams, job: BatchJob, queue: str) -> BatchJob:
-    """The job, as if it were declared in that queue."""
+    """Returns the job as if it were declared in that queue."""
     if cloud_name(teams, queue) == job.queue:
         return job
     if queue not in job.queues:

@@ -1,4 +1,4 @@
-"""Use of Batch: its queues now, and the records that ecs-batch keeps of jobs that have ended."""
+"""Gathers Batch's usage from its queues, and from the records that ecs-batch keeps of jobs that have ended."""
 
 import json
 import time
@@ -23,7 +23,7 @@ from yard.jobs.usage.model import Attempt, Pool, Usage
 Document = dict[str, Any]
 OVER = ("SUCCEEDED", "FAILED")
 Reports = dict[tuple[str, int], dict[str, Document]]
-"""By a job's id and the attempt's number, each node's last."""
+"""The last report of each node's launcher, by the job's id and the attempt's number."""
 
 
 class OnBatch:
@@ -70,7 +70,7 @@ class OnBatch:
                     self._reports[said["jobId"].partition("#")[0], said["attempt"]][said["jobId"]] = said
 
     def _pools(self) -> dict[str, Pool]:
-        """By ARN."""
+        """Adds the environment's pools to the usage, and returns them by ARN."""
         pools, catalogue = {}, self._teams.environment.catalogue
         for each in filter(self._is_ours, self._all("describe_compute_environments", "computeEnvironments")):
             sizes = each.get("computeResources", {})
@@ -87,7 +87,7 @@ class OnBatch:
             yield queue["jobQueueName"], [pools[arn] for each in order if (arn := each["computeEnvironment"]) in pools]
 
     def _unrecorded(self, queue: str) -> Iterator[Document]:
-        """Jobs that go on, or whose record hasn't come. An array is given with its workers."""
+        """Describes the jobs that haven't ended, or whose record hasn't come. An array comes with its workers."""
         filters = [{"name": "JOB_DEFINITION", "values": [f"{self._teams.names.scope}*"]}]
         ids = []
         for job in self._all("list_jobs", "jobSummaryList", jobQueue=queue, filters=filters):

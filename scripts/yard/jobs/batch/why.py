@@ -1,4 +1,4 @@
-"""Why a Batch job waits or has failed. Batch itself says little more than RUNNABLE."""
+"""Explains why a Batch job waits or has failed. Batch itself says little more than RUNNABLE."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ Document = dict[str, Any]
 
 
 def container_of(holder: Document) -> Document:
-    """Of a job or of a definition."""
+    """Returns the container's properties from a job or a job definition."""
     ranges = holder.get("nodeProperties", {}).get("nodeRangeProperties")
     return dict(ranges[0]["container"] if ranges else holder.get("container") or holder.get("containerProperties", {}))
 
@@ -92,7 +92,7 @@ def _unusable(pool: Document) -> Explanation:
 
 
 def _failed_launch(teams: Teams, team: str, pools: Sequence[Document]) -> Explanation | None:
-    """A quota shows only in the Auto Scaling group that Batch makes, and names after the pool."""
+    """Looks for a failed launch in the pools' Auto Scaling groups, which is the only place where a quota shows."""
     try:
         newest_first = teams.call(team, "autoscaling", "describe_scaling_activities", MaxRecords=100)["Activities"]
     except Denied:
@@ -107,7 +107,7 @@ def _failed_launch(teams: Teams, team: str, pools: Sequence[Document]) -> Explan
 
 
 def _others_run(teams: Teams, team: str, job: Document) -> bool:
-    """In its own queue. An array whose workers run is PENDING."""
+    """Whether other jobs are running in this job's queue. An array whose workers run is PENDING."""
     for status in ("RUNNING", "PENDING"):
         found = teams.all(team, "batch", "list_jobs", "jobSummaryList", jobQueue=job["jobQueue"], jobStatus=status)
         if any(each["jobId"] != job["jobId"] for each in found):

@@ -19,7 +19,7 @@ MOST_NAMED = 5
 OUTSIDE_REQUIREMENTS = ".gpuyard-requirements.txt"
 FIX = "Add what the job doesn't need to .gitignore, and keep data in a bucket or a file system."
 MODIFIED = 1_000_000_000
-"""Every file's time, so that the archive depends on content alone. Wheels can't hold one before 1980."""
+"""Every file's modification time, so that only content matters. Wheels can't hold a time before 1980."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Member:
 class Archive:
     def __init__(self, folder: Path, requirements: Path | None = None) -> None:
         self.left_out: dict[str, str] = {}
-        """Each path, and why."""
+        """Why each path was left out."""
         self.members: dict[str, Member] = {}
         try:
             if not folder.is_dir():
@@ -42,7 +42,7 @@ class Archive:
             if not self.members:
                 raise Refusal(f"--code: {folder} holds no file to send. Check the path, and its .gitignore.")
             self.requirements = self._add_requirements(requirements) if requirements else None
-            """Its path in the archive."""
+            """The requirements file's path in the archive."""
         except OSError as error:
             raise Refusal(f"{error.filename} can't be read: {error.strerror}. Mend that, or leave it out.") from None
         self.origin = selection.origin_of(self.folder)
@@ -126,7 +126,7 @@ class Archive:
                 self.members[name] = Member(content, 0o755 if status.st_mode & 0o100 else 0o644)
 
     def _add_requirements(self, file: Path) -> str:
-        """One in the folder keeps its place, so that it can name the files beside it."""
+        """Adds the requirements file and returns its name. One in the folder stays there, beside what it names."""
         if not file.is_file() or file.stat().st_size > MIB:
             raise Refusal(f"--requirements: {file} is not a file of up to 1Mi. Name one such as requirements.txt.")
         path, content = file.resolve(), file.read_bytes()

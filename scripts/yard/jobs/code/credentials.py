@@ -1,4 +1,4 @@
-"""What looks like a credential, by its name or by what it holds."""
+"""Recognises files that look like credentials, by their names or their content."""
 
 import re
 
@@ -21,7 +21,7 @@ LARGEST_READ = 1 << 20
 
 
 def suspicion(name: str, content: bytes) -> str | None:
-    """Why the file seems to be a credential."""
+    """Says why the file seems to be a credential, or None if it doesn't."""
     if NAMES.search(name):
         return "is named like a credential"
     if len(content) <= LARGEST_READ:

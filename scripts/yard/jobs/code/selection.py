@@ -1,4 +1,4 @@
-"""Which files of a folder are sent. git reads the ignore rules, so they mean what they mean to it."""
+"""Chooses which files of a folder are sent. git itself applies the ignore rules."""
 
 import os
 import subprocess
@@ -29,7 +29,7 @@ def origin_of(folder: Path) -> Origin:
 
 
 def listed(folder: Path) -> Iterator[str]:
-    """Paths relative to the folder, of tracked files and of those that nothing ignores. A tracked one may be gone."""
+    """Yields the relative paths of tracked files, which may be gone, and of others that nothing ignores."""
     if _is_in_a_repo(folder):
         done = _git(folder, "ls-files", "-z", "--cached", *OTHERS)
     else:
@@ -48,7 +48,7 @@ def listed(folder: Path) -> Iterator[str]:
 
 
 def _is_in_a_repo(folder: Path) -> bool:
-    """A folder that its repo ignores is taken for a plain one, or nothing of it would be sent."""
+    """Whether git tracks the folder. One that its repo ignores counts as plain, or nothing of it would be sent."""
     if _git(folder, "rev-parse", "--is-inside-work-tree").stdout.strip() != b"true":
         return False
     return (folder / ".git").exists() or _git(folder, "check-ignore", "--quiet", ".").returncode != 0

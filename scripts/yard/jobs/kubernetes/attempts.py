@@ -1,4 +1,4 @@
-"""When a Job's workers ran, from its pods and from the Leases in which launchers outlive them."""
+"""Works out when a Job's workers ran, from its pods and from their launchers' Leases, which outlive the pods."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from yard.jobs.kubernetes.why import condition
 
 
 class Report(BaseModel):
-    """Jobs write it, so it may hold anything."""
+    """What a launcher records in its Lease. Jobs can write it, so it may hold anything."""
 
     worker: int
     start: FiniteFloat
@@ -26,7 +26,7 @@ class Report(BaseModel):
     saved_at: FiniteFloat = Field(0, alias="savedAt")
     gpu_use: Annotated[float, Field(ge=0, le=1)] | None = Field(None, alias="gpuUse")
     losses: Sequence[tuple[FiniteFloat, FiniteFloat]] = ()
-    """Each time that a peer's loss set it back: when its work was last kept, and when that happened."""
+    """Each setback by a peer's loss, as the time of the last save and the time of the loss."""
 
 
 class Stretch(NamedTuple):
@@ -73,7 +73,7 @@ def end_of(job: Manifest) -> float | None:
 
 
 def _reports(leases: Sequence[Manifest]) -> Iterator[tuple[str, Report]]:
-    """Each with its pod's uid."""
+    """Yields each valid report with its pod's uid."""
     for metadata in (lease["metadata"] for lease in leases):
         with suppress(ValidationError):
             yield metadata["name"], Report.model_validate_json(metadata.get("annotations", {}).get(REPORT, ""))

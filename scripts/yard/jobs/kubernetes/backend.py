@@ -92,7 +92,7 @@ class Kubernetes:
             cpus, mib = 0, 0
 
         def workers_on(host: HostShape) -> int:
-            """A host is published less one sidecar, and every pod has one."""
+            """Counts the workers that fit a host. Its published size allows for one sidecar, but every pod has one."""
             node = host.vcpus + cpus, host.usable_memory_mib + mib, host.gpus
             return limits.workers_on_a_node(node, (request.cpus + cpus, request.memory_mib + mib, request.gpus))
 
@@ -163,7 +163,7 @@ class Kubernetes:
         return [replace(run, position=found.get(run.handle)) if run.state is State.WAITING else run for run in runs]
 
     def objects_of(self, team: str, plural: str, **query: str) -> list[Manifest] | None:
-        """None if the caller may not see them."""
+        """Lists the objects of one kind in a team's namespace, or returns None if the caller may not see them."""
         with suppress(Denied):
             return self._api.items(path_of(workloads.namespace_of(team), plural), **query)
         return None
@@ -242,7 +242,7 @@ class Kubernetes:
             ) from None
 
     def _everywhere(self, read: Callable[[str], list[Item]]) -> list[Item]:
-        """From every namespace that the caller may see. A member sees only their teams'."""
+        """Reads from every namespace that the caller may see. A member sees only their teams'."""
         found: list[Item] = []
         refusals = []
         for namespace in self._namespaces:

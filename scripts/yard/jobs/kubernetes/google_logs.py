@@ -1,4 +1,4 @@
-"""What GKE's pods printed, from the team's own log bucket. The pods' copy goes with their node."""
+"""Reads what GKE's pods printed from the team's log bucket, since a pod's own log goes with its node."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -9,13 +9,13 @@ from yard.jobs.backend import LogLine, Run
 
 PAGE = 1000
 MOST_PODS_NAMED = 100
-"""A filter holds 20,000 characters."""
+"""The most pods that a filter leaves out by name, since it holds 20,000 characters."""
 
 
 def lines(
     google: Google, view: str, run: Run, *, worker: int | None, without: Collection[str] = (), last_first: bool = False
 ) -> Iterator[LogLine]:
-    """`without` names pods whose lines are read elsewhere."""
+    """Yields a run's kept lines, but for those of the pods in `without`, which are read elsewhere."""
     conditions = [
         'resource.type="k8s_container"',
         f'resource.labels.container_name="{CONTAINER}"',

@@ -9,13 +9,13 @@ from yard.clouds.kubernetes import Api, Denied, Missing, path_of
 from yard.output.console import remark
 
 MOST_PENDING = 100_000
-"""All that Kueue will list. Unless asked, it stops at 1,000."""
+"""The most Workloads that Kueue will list. Unless asked, it stops at 1,000."""
 PAUSES = (0, 0.2, 0.8, 2)
-"""Kueue makes the Workload a moment after the Job."""
+"""The seconds to wait before each look for the Workload, which Kueue makes a moment after the Job."""
 
 
 def positions(api: Api, namespace: str, queue: str) -> dict[str, int]:
-    """From 1, by each run's handle. A cluster may have no Kueue, or have turned this API off."""
+    """Returns each waiting run's place from 1, by handle. It is empty without Kueue, or with this API turned off."""
     with suppress(Refusal):
         path = f"{path_of(namespace, 'localqueues', queue)}/pendingworkloads"
         return {
@@ -28,7 +28,7 @@ def positions(api: Api, namespace: str, queue: str) -> dict[str, int]:
 
 
 def leave(api: Api, job: Manifest) -> None:
-    """A suspended Job has no deadline, so it would keep its place, and could take GPUs from a borrower for nothing."""
+    """Takes a cancelled Job out of the queue. Suspended, it has no deadline, and could still preempt a borrower."""
     metadata = job["metadata"]
     path, own = path_of(metadata["namespace"], "workloads"), f"kueue.x-k8s.io/job-uid={metadata['uid']}"
     try:

@@ -1,4 +1,4 @@
-"""The lines of a run's pods."""
+"""Reads and follows the logs of a run's pods."""
 
 import queue
 import re
@@ -26,7 +26,7 @@ def so_far(api: Api, pods: list[Manifest]) -> Iterator[LogLine]:
 
 
 def followed(api: Api, pods: Callable[[], list[Manifest]], is_over: Callable[[], bool]) -> Iterator[LogLine]:
-    """Each pod's lines in order, those of pods that replace others included."""
+    """Follows each pod's lines in order until the run is over, including those of pods that replace others."""
     news: queue.Queue[LogLine | Refusal] = queue.Queue(10_000)
     streams: dict[str, threading.Thread] = {}
     cursors, breaks, finished = defaultdict[str, Cursor](Cursor), Counter[str](), set[str]()
@@ -65,7 +65,7 @@ def followed(api: Api, pods: Callable[[], list[Manifest]], is_over: Callable[[],
 
 
 class Cursor:
-    """How far a pod's log has been read. By time, since the kubelet rotates the file, and then counts from 0 again."""
+    """How far a pod's log has been read. It goes by time, since the kubelet rotates the file."""
 
     def __init__(self) -> None:
         self._second, self._given = "", Counter[str]()

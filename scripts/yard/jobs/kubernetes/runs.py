@@ -18,7 +18,7 @@ from yard.jobs.stores import split
 RECORD = "gpuyard/record"
 CODE_FILE = "code.tar.gz"
 MOST_CODE_BYTES = limits.CONFIG_MAP_BYTES - (16 << 10)
-"""Packed, where there is no bucket to hold it."""
+"""The largest packed code that a ConfigMap takes, for clusters with no bucket to hold it."""
 # Pulumi doesn't know submitted runs, so unlike declared ones they can be cleared away.
 KEPT_SECONDS = 30 * DAY
 
@@ -48,7 +48,7 @@ def declared_by(job: KubernetesJob) -> Declared:
 
 
 def objects_of(request: Request, job: KubernetesJob, files: dict[str, str] | None) -> list[Manifest]:
-    """The Job comes first. `files` is the content of the job's ConfigMap, which a deploy may delete under the run."""
+    """Makes a run's manifests, the Job first. `files` is copied, since a deploy may delete the job's ConfigMap."""
     template, others = deepcopy(job.manifests[0]), []
     template["spec"]["ttlSecondsAfterFinished"] = KEPT_SECONDS
     template["metadata"]["annotations"][RECORD] = request.record.to_json()
@@ -87,7 +87,7 @@ def objects_of(request: Request, job: KubernetesJob, files: dict[str, str] | Non
 
 
 def record_of(job: Manifest) -> Record:
-    """A run that was deployed, or started another way, has only its folder."""
+    """Parses a Job's record. A run that yard didn't submit has none, and gets one with only its results' folder."""
     try:
         return Record.model_validate_json(job["metadata"].get("annotations", {}).get(RECORD, ""))
     except ValidationError:

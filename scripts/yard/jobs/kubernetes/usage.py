@@ -1,4 +1,4 @@
-"""Use of Kubernetes: what each pool holds now, and the attempts of the Jobs that the cluster still has."""
+"""Gathers Kubernetes' usage: what each pool holds now, and the attempts of the Jobs that the cluster still has."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Why a run waits or failed, read from its Job, pods and events."""
+"""Explains why a run waits or has failed, from its Job, pods and events."""
 
 import re
 from collections.abc import Sequence
@@ -49,13 +49,13 @@ def exit_code_of(pods: Sequence[Manifest], failure: Manifest) -> int | None:
 
 
 def _own_code(ended: Manifest) -> int | None:
-    """The command's, which a launcher reports in its last words."""
+    """Returns the command's own exit code, which a launcher prints in its last lines."""
     own = re.findall(r"gpuyard: the command exited with code (\d+)", ended.get("message", ""))
     return int(own[-1]) if own and ended["exitCode"] == workloads.LAUNCHER_FAILED else ended.get("exitCode") or None
 
 
 def _remembered(failure: Manifest, last_words: str) -> Manifest:
-    """How a container ended, from the Job's condition, which outlasts the pod."""
+    """Recovers how a container ended from the Job's condition, which outlasts the pod."""
     found = re.search(r"failed with exit code (\d+)", failure.get("message", ""))
     return {"exitCode": int(found[1]), "message": last_words} if found else {}
 
@@ -148,7 +148,7 @@ def _without_pods(ended: Manifest, words: str) -> Explanation:
 
 
 def _lasting_mount_failure(pod: Manifest, evidence: Evidence) -> str:
-    """On a new node, mounts fail for a minute or two while its drivers start, and the events outlive that."""
+    """Returns the message of a mount failure that lasts. On a new node, mounts fail while its drivers start."""
     failed = evidence.latest(pod, "FailedMount")
     first, last = (failed.get(key) or "" for key in ("firstTimestamp", "lastTimestamp"))
     if not failed or evidence.latest(pod, "Pulling", "Pulled", "Created"):
@@ -237,6 +237,6 @@ def _requests(pod: Manifest) -> Manifest:
 
 
 def _count(indexes: str) -> int:
-    """How many there are in a list such as `1,3-5`."""
+    """Counts the indexes in a list such as `1,3-5`."""
     spans = [part.split("-") for part in indexes.split(",") if part]
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)

@@ -19,7 +19,7 @@ A_WHILE = 0.2
 @dataclass
 class Written:
     name: str
-    """Relative to CHECKPOINT_DIR or the working directory, if it is in either."""
+    """Its path, relative to CHECKPOINT_DIR or the working directory if it is in either."""
     lasts: bool
     first_at: float
     begun_at: float
@@ -28,7 +28,7 @@ class Written:
     """When it was last seen open."""
     pid: int = 0
     descriptor: int | None = None
-    """While it is open."""
+    """Its file descriptor, while it is open."""
     times: int = 1
     appended: bool = False
     in_place: bool = False
@@ -56,17 +56,17 @@ class Attempt:
     given: dict[str, int] = field(default_factory=dict)
     """The size of each file that CHECKPOINT_DIR held at the start."""
     written: dict[str, Written] = field(default_factory=dict)
-    """By path."""
+    """The files that it wrote, by path."""
     read: dict[str, Read] = field(default_factory=dict)
-    """By name: what it opened of the lasting files that were there before it began."""
+    """The lasting files that it opened and that were there before it began, by name."""
     commands: set[int] = field(default_factory=set)
     exits: list[tuple[float, int]] = field(default_factory=list)
     """When each worker's command ended, and its code. A signal's number is negative."""
     killed_at: dict[int, float] = field(default_factory=dict)
-    """By process."""
+    """When each process was killed, by its id."""
     sigterm_at: float = NEVER
     saved_at: list[float] = field(default_factory=list)
-    """Each time that it began a lasting file."""
+    """When it began each lasting file."""
     _living: set[int] = field(default_factory=set)
     _removed: set[str] = field(default_factory=set)
 
@@ -143,7 +143,7 @@ class Attempt:
                         self.given |= {} if file_names.is_incidental(name) else {name: status.st_size}
 
     def _placed(self, path: str) -> tuple[str, bool]:
-        """Its name, and whether it outlasts the host."""
+        """Returns a path's short name, and whether the file outlasts the host."""
         for folder in self.folders:
             if path.startswith(f"{folder}/"):
                 return path.removeprefix(f"{folder}/"), self.folder_lasts

@@ -26,13 +26,13 @@ class Options:
 
 
 class Backend(ABC):
-    """One run of a job."""
+    """Runs one job on this machine as Batch or Kubernetes would."""
 
     name: str
     request: Request
     capacity: str
     grace: float
-    """From the notice to the loss of the host. Without a notice it is 0."""
+    """The seconds from the notice to the loss of the host. Without a notice it is 0."""
     has_real_grace: bool
     secrets: list[str]
     """The variables that a real run would fill from secrets."""
@@ -43,7 +43,7 @@ class Backend(ABC):
     advice_on_exit: str
     advice_on_grace: str
     advice_on_folder: str
-    """For a job that has no lasting CHECKPOINT_DIR."""
+    """The fix for a job that has no lasting CHECKPOINT_DIR."""
 
     @abstractmethod
     def start(self) -> None: ...
@@ -58,7 +58,7 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Called once the run's processes are dead."""
+        """Releases what the run used. It is called once the run's processes are dead."""
 
     def has_kept_since(self, moment: float) -> bool:
         """Whether what was saved by then would outlast a host that went at once."""
@@ -66,12 +66,12 @@ class Backend(ABC):
 
     @property
     def workers(self) -> int:
-        """How many run here."""
+        """How many workers run here."""
         return self.request.workers if self.request.job.mode is Mode.DISTRIBUTED else 1
 
 
 def request_for(job: Runnable, declared: Declared, options: Options) -> Request:
-    """As `yard job submit` makes it, cut down to what one machine can run."""
+    """Makes the request that `yard job submit` would, cut down to what one machine can run."""
     settings, run = options.overrides.applied(job, declared, {}), f"{plans.stem(job.name)}-rehearsal"
     if not settings.command:
         raise Refusal(f"{job.name} runs its image's own command, and there is no image here. Give it after `--`.")

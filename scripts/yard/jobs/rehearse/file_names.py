@@ -20,7 +20,7 @@ DESCRIPTIONS = re.compile(
 
 
 def is_incidental(name: str) -> bool:
-    """Logs, caches, and what describes a run. Writing one saves nothing, and reading one resumes nothing."""
+    """Whether a file is a log, a cache or a run's description, which plays no part in saving or resuming."""
     return bool(OF_TOOLS.search(name) or JOURNAL.search(name) or DESCRIPTIONS.search(name))
 
 
@@ -33,5 +33,5 @@ def looks_saved(name: str) -> bool:
 
 
 def series_of(name: str) -> str:
-    """What step-100.pt and step-200.pt have in common. The shards of one model are no series."""
+    """Returns what step-100.pt and step-200.pt have in common. The shards of one model are no series."""
     return name if "-of-" in name else re.sub(r"[0-9]+", "0", name)

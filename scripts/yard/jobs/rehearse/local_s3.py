@@ -1,4 +1,4 @@
-"""S3 on loopback, for the launcher's copies. It also tells of a job that saves to CHECKPOINT_URI by itself."""
+"""Serves S3 on loopback for the launcher's copies, and reports what a job itself saves to CHECKPOINT_URI."""
 
 import logging
 import threading

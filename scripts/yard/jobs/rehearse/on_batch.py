@@ -110,7 +110,7 @@ class OnBatch(Backend):
 
 
 def _described(inputs: Document) -> Document:
-    """As DescribeJobDefinitions gives it."""
+    """Turns a job definition's Pulumi inputs into what DescribeJobDefinitions gives."""
     strategy = inputs.get("retryStrategy", {})
     return {
         "jobDefinitionName": inputs["name"],

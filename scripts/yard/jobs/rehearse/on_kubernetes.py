@@ -97,7 +97,7 @@ class OnKubernetes(Backend):
             container.poll()
 
     def _started(self, index: int) -> Container:
-        """As the Job's controller makes a pod."""
+        """Starts a worker's container, in a pod made as the Job's controller would make it."""
         pod, name = deepcopy(self._job["spec"]["template"]), self._job["metadata"]["name"]
         self._pods += 1
         pod["metadata"] |= {"name": f"{name}-{index}", "uid": str(self._pods)}

@@ -81,7 +81,7 @@ def _announce(backend: Backend, code: Archive | None, *, from_image: bool) -> No
 
 @contextmanager
 def _tidy_on_signals() -> Iterator[None]:
-    """CI cancels with SIGTERM, which would otherwise leave the copies of the code and its checkpoints behind."""
+    """Makes SIGTERM, with which CI cancels, exit normally, so that the code's copies and checkpoints are removed."""
     numbers = (signal.SIGTERM, signal.SIGHUP)
     before = [signal.signal(number, lambda caught, _: sys.exit(128 + caught)) for number in numbers]
     try:

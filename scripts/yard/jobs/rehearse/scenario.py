@@ -1,4 +1,4 @@
-"""The course of a rehearsal: the first attempt, the reclaim, and as much of the second attempt as tells something."""
+"""Plays a rehearsal: the first attempt, the reclaim, and as much of the second attempt as the verdict needs."""
 
 import time
 from collections import Counter
@@ -14,10 +14,10 @@ from yard.output.console import remark
 POLL_SECONDS = 0.05
 LATEST_RECLAIM_SECONDS = 120
 QUIET_SECONDS = 1
-"""A save may be several files. The host isn't taken between them."""
+"""How long no file may be written before the host is taken, since a save may be several files."""
 LONGEST_WAIT_FOR_QUIET, LONGEST_WAIT_FOR_A_COPY = 10, 20
 OUTSIDE_SECONDS = 5
-"""What is saved elsewhere may yet be moved into the folder."""
+"""How long to wait after a save outside the folder, which may yet be moved into it."""
 WATCHED_AFTER_READING = 15
 
 
@@ -87,7 +87,7 @@ class Scenario:
         return _is_between_saves(kept, now)
 
     def _has_shown_enough(self, first: Attempt, second: Attempt, now: float) -> bool:
-        """A run that resumes loads before it saves, so its next save settles the matter either way."""
+        """Whether the second attempt can be stopped. A run loads before it saves, so its next save settles it."""
         if any(code for _, code in second.exits) or len(second.exits) >= self.backend.workers:
             return True
         took = min(file.first_at for file in first.saves() or first.others()) - first.began

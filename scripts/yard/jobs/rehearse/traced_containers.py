@@ -39,7 +39,7 @@ def check_machine() -> None:
 
 @dataclass
 class Watched:
-    """One container."""
+    """One traced container, and how far its events have been read."""
 
     process: Process
     events: Path
@@ -57,7 +57,7 @@ class Watched:
 
 
 class Watcher:
-    """`start` and `elsewhere` may be used from any thread."""
+    """Starts traced containers and feeds their events to the attempts. `start` and `elsewhere` are thread-safe."""
 
     def __init__(self, root: Path, *, verbose: bool) -> None:
         self.root, self.ledger = root, Ledger(root / "processes")
@@ -151,7 +151,7 @@ class Watcher:
 
 
 def _users_variables(root: Path) -> dict[str, str]:
-    """Without the clouds' credentials. HOME is the host's and so empty, but packages and downloads are still found."""
+    """Returns the user's variables without cloud credentials. HOME is empty, but packages and caches are found."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
     home = Path.home()
     found = {"PYTHONUSERBASE": site.getuserbase(), "XDG_CACHE_HOME": home / ".cache", "PYENV_ROOT": home / ".pyenv"}

@@ -77,7 +77,7 @@ def path_at(thread: int, folder: int, address: int) -> str:
 
 
 def entry_of(path: str) -> str:
-    """Where a name is, even if it is a link."""
+    """Resolves a path's folder, but not its last name, which may be a link."""
     return str(Path(path).parent.resolve() / Path(path).name)
 
 
@@ -137,7 +137,7 @@ class Tracer:
             os._exit(NOT_FOUND)
 
     def _variables(self) -> dict[str, str]:
-        """The job's, over the user's. Search paths lead to the user's programs and libraries as well."""
+        """Lays the job's variables over the user's. Search paths lead to the user's programs and libraries as well."""
         users: dict[str, str] = self._orders["variables"]
         merged: dict[str, str] = users | dict(os.environ) | self._orders["forced"]
         for name in users.keys() & os.environ.keys() & {"LD_LIBRARY_PATH", "PYTHONPATH"}:
@@ -188,7 +188,7 @@ class Tracer:
         return struct.unpack_from("q6Q", buffer, 24)
 
     def _called(self, thread: int) -> Callable[[int], None] | None:
-        """Gives what to do if the call succeeds."""
+        """Reads the call that a thread is stopped at, and returns what to do if it succeeds."""
         number, *given = self._call_of(thread)
         here = WORKING_DIRECTORY
         match self._calls.get(number), given:

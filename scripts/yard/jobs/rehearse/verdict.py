@@ -16,7 +16,7 @@ from yard.jobs.rehearse.scenario import Scenario
 MOST_NAMED = 3
 LATELY_SECONDS = 2
 NEGLIGIBLE = 1 / 20
-"""Beside the weights, a file this much smaller is a counter or a pointer."""
+"""The share of the weights' size below which a file is taken for a counter or a pointer."""
 
 
 class Cause(StrEnum):
@@ -96,7 +96,7 @@ class Verdict:
             yield Finding(Cause.FINISHED, f"{said} count as finished. {self._backend.advice_on_exit}", warning=True)
 
     def _loaded(self) -> dict[str, Read]:
-        """To read a step counter or a run's id, and leave the checkpoint beside it alone, is not to resume."""
+        """Finds the checkpoints that the second attempt read. A step counter or a run's id alone doesn't count."""
         read, given = self._second.read, self._second.given
         if weights := max((size for name, size in given.items() if file_names.holds_weights(name)), default=0):
             return {
@@ -106,7 +106,7 @@ class Verdict:
         return {name: each for name, each in read.items() if not saved or name in saved or file_names.looks_saved(name)}
 
     def _cut_off(self) -> Written | None:
-        """The file that a kill interrupted. Without a notice there is no grace to outlast."""
+        """Finds the file whose save a kill interrupted. Without a notice there is no grace to outlast."""
         first = self._first
         of_killed = [file for file in first.others() if file.pid in first.killed_at and self._backend.grace]
         for file in of_killed:
@@ -168,7 +168,7 @@ class Verdict:
         return Finding(Cause.IGNORES_SIGTERM, f"{said} On SIGTERM, save and exit with 143.", warning=True)
 
     def _in_place(self) -> Iterator[Finding]:
-        """Only what it resumes from matters: a copy such as best.pt can be torn with no harm."""
+        """Warns of loaded checkpoints that are overwritten in place. A copy such as best.pt can safely be torn."""
         largest = max((each.size for each in self.loaded.values()), default=0)
         needed = {name for name, each in self.loaded.items() if each.size >= largest * NEGLIGIBLE}
         files = self._first.saves() + (self._second.saves() if needed else [])

@@ -22,7 +22,7 @@ class Attempt:
     usd_per_hour: float | None
     gpu_use: float | None = None
     lost_from: float | None = None
-    """If it lost its host: when its work was last kept."""
+    """If it lost its host, when its work was last saved."""
 
 
 @dataclass
@@ -31,11 +31,11 @@ class Pool:
     backend: str
     max_gpus: int
     held: Counter[str] = field(default_factory=Counter)
-    """GPUs, by team."""
+    """The GPUs in use, by team."""
     waiting: int = 0
-    """Runs."""
+    """How many runs wait for it."""
     runs: list[dict[str, Any]] = field(default_factory=list)
-    """Those that hold GPUs, of the caller's own teams."""
+    """The runs of the caller's own teams that hold GPUs."""
 
     def as_json(self) -> dict[str, Any]:
         known = {"name": self.name, "backend": self.backend, "gpusInUse": self.held.total(), "maxGpus": self.max_gpus}
@@ -47,14 +47,14 @@ class Usage:
     pools: list[Pool] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     teams: set[str] = field(default_factory=set)
-    """Those whose history the caller may read."""
+    """The teams whose history the caller may read."""
     left_out: list[str] = field(default_factory=list)
 
 
 def totals(
     attempts: Iterable[Attempt], since: float, key: Callable[[Attempt], str], always: Iterable[str] = ()
 ) -> list[dict[str, Any]]:
-    """The dearest first. An attempt that began before `since` counts from then."""
+    """Sums the attempts by `key`, the dearest first. One that began before `since` counts from then."""
     groups = defaultdict[str, list[Attempt]](list, {name: [] for name in always})
     for attempt in attempts:
         if attempt.end > since:

@@ -1,4 +1,4 @@
-"""Every generated file of a repo, as it should be."""
+"""Generates a repo's schemas, tables of settings and editor settings."""
 
 import json
 from pathlib import Path
@@ -40,7 +40,7 @@ def refresh(repo: Repo) -> list[str]:
 
 
 def _editor_settings(path: Path, schemas: dict[str, str]) -> dict[Path, str]:
-    """The file is the user's own, so schemas are only added, and only if it has no comments to lose."""
+    """Adds the missing schemas to the user's editor settings, unless the file has comments that would be lost."""
     try:
         settings = json.loads(path.read_bytes()) if path.exists() else {"yaml.schemas": {}}
     except ValueError:
@@ -52,7 +52,7 @@ def _editor_settings(path: Path, schemas: dict[str, str]) -> dict[Path, str]:
 
 
 def _read(path: Path) -> str:
-    """Bytes that aren't UTF-8 are written back as they were."""
+    """Reads a file so that bytes which aren't UTF-8 can be written back as they were."""
     return path.read_text(encoding="utf-8", errors="surrogateescape")
 
 

@@ -38,7 +38,7 @@ class _Described(GenerateJsonSchema):
 
 
 def attribute_docs(model: type[BaseModel]) -> dict[str, str]:
-    """Pydantic can read these itself, but would on every start."""
+    """Reads the docstrings under a model's fields. Pydantic can do that itself, but would on every start."""
     classes = (each for each in reversed(model.__mro__) if issubclass(each, BaseModel) and each is not BaseModel)
     return {name: text for each in classes for name, text in _own_docs(each).items()}
 
@@ -86,7 +86,7 @@ def of_stack_file(project: str, model: type[BaseModel]) -> Schema:
 
 
 def _lenient(schema: Any) -> Any:
-    """An editor mustn't flag one value in place of a list, or an empty section."""
+    """Widens a schema to accept one value in place of a list, and an empty section, as the settings do."""
     if isinstance(schema, list):
         return [_lenient(item) for item in schema]
     if not isinstance(schema, dict):

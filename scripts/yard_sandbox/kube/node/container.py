@@ -62,7 +62,7 @@ class Container:
         self.state = {"running": {"startedAt": self._started}}
 
     def skip(self, exit_code: int, reason: str, message: str) -> None:
-        """Ends it without its having run."""
+        """Ends the container without running it."""
         self._record(f"{message}\n".encode())
         self._end(exit_code, reason, message)
 

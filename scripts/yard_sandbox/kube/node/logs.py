@@ -15,11 +15,11 @@ from yard_sandbox.kube.api import LOOPBACK
 from yard_sandbox.kube.credentials import Credentials
 
 Finder = Callable[[str, str, str], tuple[Path, Callable[[], bool]] | None]
-"""From namespace, pod and container to the log, and whether it may still grow."""
+"""Takes a namespace, pod and container, and returns the log and whether it may still grow."""
 
 
 def append(log: Path, line: bytes) -> None:
-    """Each line is kept with its time. An empty one only makes the file."""
+    """Appends a line with its time. An empty one only makes the file."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab", buffering=0) as file:
         if line:
@@ -57,7 +57,7 @@ def serve_logs(credentials: Credentials, find: Finder) -> ThreadingHTTPServer:
                     send(log)
 
         def log_message(self, format: str, *args: object) -> None:
-            """Requests aren't worth a line each."""
+            """Logs nothing."""
 
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=credentials.certificate)
     tls.load_cert_chain(credentials.certificate, credentials.key)

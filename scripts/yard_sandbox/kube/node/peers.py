@@ -25,7 +25,7 @@ class Peers:
         self._ports = {str(port): str(machine.port_for(group, port)) for port in declared}
 
     def localised(self, text: str, variable: str = "") -> str:
-        """`text` is an argument, or the value of `variable`."""
+        """Rewrites peers' names and ports to local ones, in an argument or in the value of `variable`."""
         if variable.endswith("PORT"):
             return self._ports.get(text, text)
         if self._job is None:

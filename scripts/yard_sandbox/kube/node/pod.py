@@ -101,7 +101,7 @@ class Pod(threading.Thread):
             self.stop_within(self._pod["spec"]["terminationGracePeriodSeconds"])
 
     def _report_lost(self) -> None:
-        """Its processes ended with an earlier sandbox, which to a Job is a node that shut down."""
+        """Reports a pod whose processes ended with an earlier sandbox as if its node had shut down."""
         message = "The sandbox stopped while the pod ran."
         for container in self._main:
             container.skip(KILLED, "ContainerStatusUnknown", message)

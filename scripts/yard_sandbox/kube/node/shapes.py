@@ -15,7 +15,7 @@ EFFECTS = {"NO_SCHEDULE": "NoSchedule", "PREFER_NO_SCHEDULE": "PreferNoSchedule"
 
 
 def nodes_for(pools: Iterable[Mapping[str, Any]], catalogue: Catalogue) -> list[Object]:
-    """`pools` holds the Pulumi properties of `gcp.container.NodePool`s. Without any, there is one large node."""
+    """Makes the nodes of `gcp.container.NodePool`s from their properties. Without any, there is one large node."""
     nodes = [node for pool in pools for node in _nodes_of(pool, catalogue)]
     return nodes or [_node("default", {}, [], ROOMY | {gke.GPU_RESOURCE: "8"})]
 

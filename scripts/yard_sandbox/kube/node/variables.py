@@ -26,7 +26,7 @@ def variables_of(api: Api, pod: Object, container: Object) -> dict[str, str]:
 
 
 def expanded(text: str, variables: dict[str, str]) -> str:
-    """`$(NAME)` becomes an earlier variable's value, and `$$` one dollar."""
+    """Replaces `$(NAME)` with an earlier variable's value, and `$$` with one dollar."""
     return _REFERENCE.sub(lambda found: "$" if found[0] == "$$" else variables.get(found[1], found[0]), text)
 
 

@@ -29,7 +29,7 @@ def mounts_of(machine: Machine, pod: Object, container: Object, variables: dict[
 
 
 def _claimed(machine: Machine, namespace: str, name: str) -> Path:
-    """Claims of several namespaces can be bound to one Filestore share."""
+    """Finds the folder behind a claim. Claims of several namespaces can be bound to one Filestore share."""
     claim = machine.api.find(namespaced("persistentvolumeclaims", namespace, name)) or {"spec": {}}
     bound = claim["spec"].get("volumeName") and machine.api.find(
         f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}"
@@ -41,7 +41,7 @@ def _claimed(machine: Machine, namespace: str, name: str) -> Path:
 
 
 def _prepared(machine: Machine, pod: Object, volume: Object) -> Path:
-    """Buckets, claims and file systems outlive the pod."""
+    """Fills a volume's folder and returns it. Those of buckets, claims and file systems outlive the pod."""
     if claim := volume.get("persistentVolumeClaim"):
         return _claimed(machine, pod["metadata"]["namespace"], claim["claimName"])
     attributes = volume.get("csi", {}).get("volumeAttributes", {})
@@ -59,7 +59,7 @@ def _prepared(machine: Machine, pod: Object, volume: Object) -> Path:
 
 
 def _token(machine: Machine, pod: Object) -> bytes:
-    """Bound to the pod, as a kubelet's is. It isn't renewed, so it is made to last."""
+    """Requests a service account token bound to the pod. Nothing renews it, so it is made to last."""
     metadata = pod["metadata"]
     bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
     account = namespaced("serviceaccounts", metadata["namespace"], pod["spec"]["serviceAccountName"])

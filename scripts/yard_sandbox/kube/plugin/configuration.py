@@ -27,7 +27,7 @@ def changed_settings(old: Object, new: Object) -> tuple[list[str], list[str]]:
 
 
 def _active_cluster(settings: Object) -> Any:
-    """Only a kubeconfig given as text is read: a path would be to the user's real one."""
+    """Finds the cluster that the settings choose. It reads no kubeconfig by path, which would be the user's."""
     import yaml
 
     try:

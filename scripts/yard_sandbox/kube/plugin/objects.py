@@ -69,7 +69,7 @@ class Objects:
             self._wait(lambda: self.api.find(path) is None, manifest, timeout, "be deleted")
 
     def when_ready(self, live: Object, timeout: float) -> Object:
-        """Of the official plugin's waits, those for Jobs and Pods: the ones that can hold up `pulumi up` for hours."""
+        """Waits for a Job or a Pod. Of the official plugin's waits, only these can hold up `pulumi up` for hours."""
         is_ready = {"Job": _job_is_done, "Pod": _pod_is_up}.get(live["kind"])
         if is_ready is None or annotation(live, "skipAwait") == "true":
             return live

@@ -167,7 +167,7 @@ def _property_diff(change: Change) -> Any:
 
 
 def _report_partial_state(live: Object, inputs: Object, reason: str, context: Any) -> None:
-    """Without this, Pulumi would forget an object that exists."""
+    """Tells Pulumi that the object exists though its step failed, or Pulumi would forget it."""
     from google.rpc import status_pb2  # type: ignore[import-untyped]
 
     status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=reason)
@@ -190,7 +190,7 @@ def _concealed(manifest: Object, like: Object) -> Object:
 
 
 def _fold_string_data(manifest: Object) -> None:
-    """The server stores only `data`, so that is what later runs must compare."""
+    """Moves a Secret's `stringData` into `data`, which is all that the server stores and later runs compare."""
     if "stringData" in manifest and not holds_unknown(manifest):
         for key, text in manifest.pop("stringData").items():
             manifest.setdefault("data", {})[key] = base64.b64encode(str(text).encode()).decode()
