@@ -27,7 +27,6 @@ def deploy(
     allowed: Collection[str] = (),
     refresh: bool = False,
     verbose: bool = False,
-    command: str = "up",
 ) -> Report:
     """Freezes the repo, previews, asks unless `yes`, and deploys what passed the gate."""
     with Engine.on(target, frozen=True) as engine:
@@ -48,7 +47,7 @@ def deploy(
                 lambda name, upstream: _deploy_stack(previewer, name, plan.get(name), upstream),
                 max(1, len(names)),
             )
-        return previewer.report(command, results)
+        return previewer.report("up", results)
 
 
 def refuse_what_is_unsafe(result: StackResult) -> StackResult:

@@ -1,7 +1,6 @@
 """A submitted Batch job: its workers, attempts, retry rules and timeout, described as Batch describes them."""
 
 import logging
-import threading
 import time
 import uuid
 from collections import Counter
@@ -49,9 +48,6 @@ class BatchJob:
             one = overridden(definition.get("containerProperties") or {}, request.get("containerOverrides", {}))
             ids = [f"{self.id}:{index}" for index in range(self._size)] if self._size else [self.id]
             self.workers = [Worker(each, index, one) for index, each in enumerate(ids)]
-
-    def start(self) -> None:
-        threading.Thread(target=self.run, daemon=True).start()
 
     def run(self) -> None:
         """Runs the job until it is over."""

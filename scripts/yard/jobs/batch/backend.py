@@ -64,7 +64,6 @@ class Batch(containers.OnAws):
             yield Problem(("env",), f"Batch drops a variable that is empty. Give {name} a value.")
 
     def remarks(self, request: Request) -> Iterator[str]:
-        yield from super().remarks(request)
         yield from (problem.message for problem in self._blocks.problems(_own(request.job), request))
 
     def submit(self, request: Request) -> Run:
