@@ -32,12 +32,12 @@ class Inputs(dict[str, Any]):
 
 @dataclass
 class Resource:
-    """One that is about to be declared. Change its `inputs` and `opts` in place."""
+    """A resource that is about to be declared. Change its `inputs` and `opts` in place."""
 
     type: str
     """Such as `aws:iam/role:Role`."""
     name: str
-    """As previews show it."""
+    """Its name, as previews show it."""
     project: str
     environment: str
     inputs: Inputs
@@ -52,10 +52,20 @@ class Resource:
 
 
 def install(context: Context) -> None:
-    customise, aws = _users_function(context), context.environment.aws
+    """Applies the account's rules and the repo's `customise` to every resource of the stack."""
+    pulumi.runtime.register_stack_transformation(transformation(context, _users_function(context)))
+
+
+def transformation(
+    context: Context, customise: Callable[[Resource], object] | None = None
+) -> pulumi.ResourceTransformation:
+    """Makes the transformation that gives a role the account's permissions boundary, and then calls `customise`."""
+    aws = context.environment.aws
     boundary = aws and aws.permissions_boundary
 
-    def transform(declared: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+    def transform(declared: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
+        if not (customise or boundary):
+            return None
         inputs = Inputs(declared.props or {})
         resource = Resource(
             declared.type_, declared.name, context.project, context.environment_name, inputs, declared.opts
@@ -66,8 +76,7 @@ def install(context: Context) -> None:
             _apply(customise, resource)
         return pulumi.ResourceTransformationResult(dict(resource.inputs), resource.opts)
 
-    if customise or boundary:
-        pulumi.runtime.register_stack_transformation(transform)
+    return transform
 
 
 def _users_function(context: Context) -> Callable[[Resource], object] | None:

@@ -1,13 +1,13 @@
-"""What a project's settings tell about it, with no engine running. `yard check` and the project both ask."""
+"""The base of every project's settings, which `yard check` and the program both use with no engine running."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
 from gpuyard.contracts import Contract
-from gpuyard.errors import Problem, Refusal
+from gpuyard.errors import Key, Problem, Refusal
 from gpuyard.fields import Section
 from gpuyard.settings import layout
 from gpuyard.settings.costs import CostLine
@@ -55,7 +55,7 @@ class Context:
         )
 
     def find(self, contract: type[AnyContract]) -> AnyContract | None:
-        """An upstream contract, or None while that project's own settings are at fault."""
+        """Returns an upstream contract, or None while that project's own settings are at fault."""
         found = self.contracts.get(contract)
         return found if isinstance(found, contract) else None
 
@@ -69,6 +69,18 @@ class Context:
         return {label(key): label(value) for key, value in self.tags(team).items()}
 
 
+@dataclass(frozen=True)
+class Claim:
+    """Something that a project makes or takes over, and whose name doesn't start with the stack's."""
+
+    thing: str
+    """What identifies it across stacks, such as its ARN."""
+    key: Key
+    clash: str | None
+    """What to say when another stack claims it too, after that stack's name. None leaves the blame to the other."""
+    warning: bool = False
+
+
 class ProjectSettings(Section):
     """The root of a project's settings: `Settings` in its package's settings.py, which imports no provider SDK."""
 
@@ -76,7 +88,7 @@ class ProjectSettings(Section):
     """Every contract that the project may read."""
     exports: ClassVar[tuple[type[Contract], ...]] = ()
     clouds: ClassVar[tuple[str, ...]] = ()
-    """Those that it can't do without. An environment that lacks one leaves the project out."""
+    """The clouds that it can't do without. An environment that lacks one leaves the project out."""
     only_when_named: ClassVar[bool] = False
 
     @classmethod
@@ -85,24 +97,36 @@ class ProjectSettings(Section):
         return '"renamedFrom"' in json.dumps(cls.model_json_schema())
 
     def needs(self, environment: Environment) -> Iterable[type[Contract]]:
-        """The contracts that these settings read."""
+        """Lists the contracts that these settings read."""
         return self.reads
 
     def takes_part(self, environment: Environment) -> bool:
         return environment.clouds >= set(self.clouds)
 
     def problems(self, context: Context) -> Iterable[Problem]:
-        """What can't work, though each value is well formed."""
+        """Finds what can't work, though each value is well formed."""
         return ()
 
     def change_problems(self, before: Self) -> Iterable[Problem]:
-        """Edits that can't be made in place. `yard check` asks, with the settings of the last commit."""
+        """Finds the edits that can't be made in place. `yard check` passes the settings of the last commit."""
         return ()
 
     def outline(self, context: Context) -> Iterable[Contract]:
-        """What dependents will read, with LATER for ids. Only asked of settings that have no problem."""
+        """Predicts what the project will export, with LATER for ids. Called only on settings with no problem."""
         return ()
 
     def costs(self, context: Context) -> Iterable[CostLine]:
-        """Only asked of settings that have no problem."""
+        """Lists what the project costs by the hour. Called only on settings with no problem."""
+        return ()
+
+    def claims(self, context: Context) -> Iterable[Claim]:
+        """Lists what no other stack of the repo may make too. `context` has no contracts."""
+        return ()
+
+    def job_names(self) -> Collection[str]:
+        """Names the jobs that are started again after an interruption, and so can be rehearsed."""
+        return ()
+
+    def task_names(self) -> Collection[str]:
+        """Names the containers that run once."""
         return ()

@@ -1,24 +1,21 @@
 """The stack that a project's program is running as: its settings, its providers and its neighbours."""
 
-import contextlib
 import copy
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import pulumi
-from pulumi.runtime import config as engine_config
 
 from gpuyard import customising
 from gpuyard.contracts import Contract
 from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT, OWN_PROTECTION_OUTPUT
 from gpuyard.errors import InvalidSettings, Refusal
-from gpuyard.fields import SecretText
 from gpuyard.project import AnyContract, Context, ProjectSettings
 from gpuyard.runtime import protection
+from gpuyard.runtime.config import configured_values
 from gpuyard.runtime.deployed import starting_command
 from gpuyard.runtime.pulumi_cli import OWN_BACKENDS_ORGANIZATION
 from gpuyard.runtime.references import References
@@ -27,13 +24,15 @@ from gpuyard.settings import guardrails, layout, stack_file
 from gpuyard.settings.costs import Total
 from gpuyard.settings.environment import load_environment
 from gpuyard.settings.principals import SIGNED_IN
-from gpuyard.settings.settings_file import Place, SettingsFile, fold
+from gpuyard.settings.settings_file import Place, SettingsFile
 from gpuyard.settings.validation import validate
 
 if TYPE_CHECKING:
     from gpuyard.runtime.guard import Guard
 
 Settings = TypeVar("Settings", bound=ProjectSettings)
+
+USE_STANDALONE = "To use a component in a program of your own, give it a gpuyard.standalone.StandaloneStack instead."
 
 
 @dataclass
@@ -48,10 +47,13 @@ class Stack(Context, Generic[Settings]):
 
     @staticmethod
     def current(model: type[Settings]) -> "Stack[Settings]":
-        """Refuses bad settings, a loss of data or a violation of a mandatory rule, before any resource is declared."""
+        """Loads the running stack from its repo.
+
+        It refuses bad settings, a loss of data or a violation of a mandatory rule before any resource is declared.
+        """
         try:
+            root, name = layout.find_root(Path.cwd(), otherwise=USE_STANDALONE), pulumi.get_stack()
             guard, own = _guard(), pulumi.Config("gpuyard")
-            root, name = layout.find_root(Path.cwd()), pulumi.get_stack()
             environment = own.get("environment") or name
             stack = Stack[Settings](root, pulumi.get_project(), name, environment, load_environment(root, environment))
             stack._refuse_another_organization()
@@ -65,28 +67,33 @@ class Stack(Context, Generic[Settings]):
         return stack
 
     def upstream(self, contract: type[AnyContract]) -> AnyContract:
+        """Returns the outputs of a project that this one reads."""
         if (found := self.find(contract)) is None:
             raise pulumi.RunError(f"Add {contract.__name__} to `reads` in the Settings of {self.project}.")
         return found
 
     def export(self, *contracts: Contract) -> None:
-        for contract in contracts:
-            for name, value in contract.model_dump(exclude_none=True).items():
-                pulumi.export(name, value)
+        """Exports the contracts, and what a preview shows of every stack: its cost, its data and its guardrails."""
+        self._export_contracts(contracts)
         pulumi.export(COST_OUTPUT, asdict(Total.of(self.settings.costs(self))))
         pulumi.export(HOLDS_DATA_OUTPUT, self._protection.flagged)
         pulumi.export(OWN_PROTECTION_OUTPUT, self._protection.insisted_on)
         recorded = guardrails.record(self.root, self.environment_name, self.environment)
         pulumi.export(guardrails.GUARDRAILS_OUTPUT, recorded)
 
+    def _export_contracts(self, contracts: Iterable[Contract]) -> None:
+        for contract in contracts:
+            for name, value in contract.model_dump(exclude_none=True).items():
+                pulumi.export(name, value)
+
     def within(self, component: pulumi.ComponentResource) -> Self:
-        """The same stack, whose options make each resource a child of `component`."""
+        """Returns a copy of this stack whose options make each resource a child of `component`."""
         inner = copy.copy(self)
         inner.parent = component
         return inner
 
     def on_aws(self, *, holds_data: bool = False, **options: Any) -> pulumi.ResourceOptions:
-        """Options for a resource. Say that it `holds_data`, and it is neither deleted nor replaced unless allowed."""
+        """Returns an AWS resource's options. One that `holds_data` is neither deleted nor replaced unless allowed."""
         return self.options(self.aws_provider, holds_data=holds_data, **options)
 
     def on_gcp(self, *, holds_data: bool = False, **options: Any) -> pulumi.ResourceOptions:
@@ -100,7 +107,7 @@ class Stack(Context, Generic[Settings]):
         renamed_from: str | None = None,
         **more: Any,
     ) -> pulumi.ResourceOptions:
-        """`renamed_from` is the name that the resource may still have in the state."""
+        """Returns a resource's options. `renamed_from` is the name that it may still have in the state."""
         own = pulumi.ResourceOptions(provider=provider, transformations=[protection.holds_data] if holds_data else None)
         aliases = [pulumi.Alias(name=renamed_from)] if renamed_from else []
         if self.parent:
@@ -112,7 +119,7 @@ class Stack(Context, Generic[Settings]):
         return pulumi.ResourceOptions.merge(own, pulumi.ResourceOptions(**more))
 
     def provider(self, package: str, make: Callable[[], pulumi.ProviderResource]) -> pulumi.ProviderResource:
-        """The one in the component's options, else the stack's, which is made on first use."""
+        """Returns the provider in the component's options, or else the stack's, which is made on first use."""
         if self.parent and (given := self.parent.get_provider(f"{package}::")):
             return given
         if package not in self._providers:
@@ -138,10 +145,6 @@ class Stack(Context, Generic[Settings]):
             ),
         )
 
-    @aws_provider.setter
-    def aws_provider(self, provider: pulumi.ProviderResource) -> None:
-        self._providers["aws"] = provider
-
     @property
     def gcp_provider(self) -> pulumi.ProviderResource:
         import pulumi_gcp
@@ -154,17 +157,13 @@ class Stack(Context, Generic[Settings]):
             ),
         )
 
-    @gcp_provider.setter
-    def gcp_provider(self, provider: pulumi.ProviderResource) -> None:
-        self._providers["gcp"] = provider
-
     @staticmethod
     def to_assume(identity: str | None) -> str | None:
-        """None where `yard` or CI has signed in already."""
+        """Returns the identity that a provider must assume, or None if `yard` or CI has signed in already."""
         return None if os.environ.get(SIGNED_IN) else identity
 
     def _refuse_another_organization(self) -> None:
-        """A stack of the same name elsewhere would make everything a second time."""
+        """Refuses a stack of the same name in another organization, which would make everything a second time."""
         wanted, actual = self.environment.organization, pulumi.get_organization()
         if wanted and actual.lower() not in (wanted.lower(), OWN_BACKENDS_ORGANIZATION):
             raise Refusal(
@@ -181,7 +180,7 @@ class Stack(Context, Generic[Settings]):
         file = stack_file.StackFile(SettingsFile(cited, {}, Place(1)))
         if path.exists():
             file = stack_file.read(path, self.project, cited)
-        given = self._configured(file.settings.values)
+        given = configured_values(self.project, file.settings.values)
         result = validate(model, {key: file.settings.values.get(key, value) for key, value in given.items()})
         if not result.problems:
             result = validate(model, given)
@@ -209,20 +208,6 @@ class Stack(Context, Generic[Settings]):
         references = References(self)
         self.contracts = {contract: references.read(contract) for contract in settings.needs(self.environment)}
 
-    def _configured(self, written: dict[str, Any]) -> dict[str, Any]:
-        values = {}
-        for full_key, text in (engine_config.get_config_env() | engine_config.CONFIG.get()).items():
-            namespace, _, key = full_key.rpartition(":")
-            if namespace == self.project:
-                value = text or None
-                if text.startswith(("{", "[")) and not isinstance(written.get(key), str):
-                    with contextlib.suppress(ValueError):
-                        value = json.loads(text)
-                values[key] = _as_written(value, written.get(key, value))
-                if engine_config.is_config_secret(full_key):
-                    _hide_unwritten_variables(values[key], written.get(key))
-        return values
-
 
 def _guard() -> "Guard | None":
     if not starting_command() or os.environ.get(GUARDED_ELSEWHERE):
@@ -230,26 +215,3 @@ def _guard() -> "Guard | None":
     from gpuyard.runtime.guard import Guard
 
     return Guard()
-
-
-def _as_written(value: Any, written: Any) -> Any:
-    """Marks again what the file has as `secure:`, and empties again what it leaves empty."""
-    if isinstance(written, SecretText):
-        return SecretText(str(value))
-    if isinstance(value, dict) and isinstance(written, dict):
-        return {key: _as_written(item, written.get(key, item)) for key, item in value.items()}
-    return None if written is None and value == "" else value
-
-
-def _hide_unwritten_variables(jobs: Any, written: Any) -> None:
-    """The engine says only that a key holds some secret, so any variable from outside the file may be the one."""
-    for name, job in _section(jobs).items():
-        for key, variables in _section(job).items():
-            if fold(key) == "env":
-                stated = _section(_section(_section(written).get(name)).get(key))
-                for variable in _section(variables).keys() - stated.keys():
-                    variables[variable] = SecretText(str(variables[variable]))
-
-
-def _section(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

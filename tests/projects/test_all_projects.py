@@ -8,6 +8,7 @@ import pytest
 from gpuyard.changes.kinds import DATA, HOLDS
 from gpuyard.policy.resources import kind_of
 from support import iam
+from support.file_systems import DECLARED, with_file_systems
 from support.programs import ROOT
 from yard_sandbox import tools
 
@@ -28,14 +29,20 @@ def resources(example):
     }
 
 
-def test_protect_covers_all_that_holds_data(resources):
-    stores = {
-        env: [each for each in found if "data" in HOLDS.get(kind_of(each.type), "") or each.type.endswith("Key")]
-        for env, found in resources.items()
-    }
-    assert [each.name for each in (*stores["dev"], *stores["prod"]) if not each.protect] == []
-    assert len(stores["prod"]) > 15
-    assert {kind_of(each.type) for each in resources["dev"] if each.protect} <= DATA
+@pytest.mark.parametrize("env", ["dev", "prod"])
+def test_protect_covers_all_that_holds_data(yard, env):
+    with_file_systems(yard)
+    yard.file("file-systems", "prod").write_text(DECLARED.replace("us-west-2", "us-east-1"))
+    projects = sorted(path.parent.name for path in ROOT.glob("projects/*/Pulumi.yaml"))
+    declared = [(project, each) for project in projects for each in yard.program(project, env).resources]
+    stores = [
+        (project, each)
+        for project, each in declared
+        if "data" in HOLDS.get(kind_of(each.type), "") or each.type.endswith("Key")
+    ]
+    assert [(project, each.name) for project, each in stores if not each.protect] == []
+    assert {project for project, _ in stores} >= {"artifacts", "ci-access", "ebs-storage", "file-systems"}
+    assert {kind_of(each.type) for _, each in declared if each.protect} <= DATA
 
 
 @pytest.mark.slow

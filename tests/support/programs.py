@@ -1,23 +1,17 @@
 """Scratch repos, `yard` in this process, and projects' programs run on Pulumi's mocks."""
 
-import asyncio
 import contextlib
-import contextvars
 import copy
 import io
 import json
-import runpy
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pulumi
 import yaml
-from pulumi.runtime import rpc, settings
 from pulumi.runtime.proto import source_pb2
-from pulumi.runtime.stack import wait_for_rpcs
-from pulumi.runtime.sync_await import _sync_await
 
+from gpuyard.runtime.mock_run import run_on_mocks
 from gpuyard.settings import stack_file
 from yard import cli
 from yard.repo import Repo
@@ -138,7 +132,11 @@ class Yard:
         if upstream is None:
             for name in self.checked(env).projects[project].upstream:
                 known[name] = self._outputs(name, env, computed)
-        return contextvars.Context().run(_run, self.root, project, env, _Mocks(known, computed), preview)
+        file = stack_file.read(self.file(project, env), project, "")
+        config = {f"{project}:{key}": _as_config(value) for key, value in file.settings.values.items()}
+        config[stack_file.ENVIRONMENT_KEY] = file.environment or env
+        directory = self.root / "projects" / project
+        return run_program(directory, env, config, upstream=known, preview=preview, computed=computed)
 
     def _outputs(self, project, env, computed):
         """Most tests leave upstream settings alone, so outputs are kept by the files that decide them."""
@@ -226,25 +224,11 @@ class _Monitor(pulumi.runtime.mocks.MockMonitor):
         return response
 
 
-def _run(root, project, env, mocks, preview):
-    directory, loop = root / "projects" / project, asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    if str(ROOT / "projects" / project) not in sys.path:
-        sys.path.append(str(ROOT / "projects" / project))
-    file = stack_file.read(directory / f"Pulumi.{env}.yaml", project, "")
-    config = {f"{project}:{key}": _as_config(value) for key, value in file.settings.values.items()}
-    settings.reset_options(project, env)
-    settings.ROOT.set(None)
-    pulumi.runtime.set_mocks(mocks, project, env, preview, organization="organization", monitor=_Monitor(mocks))
-    pulumi.runtime.set_all_config(config | {stack_file.ENVIRONMENT_KEY: file.environment or env})
-    try:
-        with contextlib.chdir(directory):
-            mocks.program.declared = runpy.run_path("__main__.py").get("program")
-        mocks.program.outputs = _sync_await(rpc.serialize_property(settings.get_root_resource().outputs, [], None))
-        _sync_await(wait_for_rpcs())
-    finally:
-        loop.run_until_complete(asyncio.gather(*asyncio.all_tasks(loop), return_exceptions=True))
-        loop.close()
+def run_program(directory, stack, config=(), *, upstream=(), preview=False, computed=None):
+    """Runs any Pulumi program on mocks."""
+    mocks = _Mocks(dict(upstream), computed)
+    run = run_on_mocks(directory, stack, dict(config), _Monitor(mocks), preview=preview)
+    mocks.program.declared, mocks.program.outputs = run.variables.get("program"), run.outputs
     return mocks.program
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, WithJsonSchema
 from gpuyard.contracts import LATER, CiAccess, Contract
 from gpuyard.errors import Problem
 from gpuyard.fields import Text, Word, matching
-from gpuyard.project import Context, ProjectSettings
+from gpuyard.project import Claim, Context, ProjectSettings
 from gpuyard.settings.environment import Environment
 from gpuyard.settings.names import shortened
 
@@ -59,9 +59,16 @@ class Settings(ProjectSettings):
     def state_cloud(self, environment: Environment) -> Cloud:
         return self.state_in or (Cloud.AWS if environment.aws else Cloud.GCP)
 
-    @property
-    def makes_identity_provider(self) -> bool:
-        return bool(self.repository) and self.create_oidc_provider
+    def claims(self, context: Context) -> Iterator[Claim]:
+        if (aws := context.environment.aws) and self.repository and self.create_oidc_provider:
+            is_personal = context.stack_name != context.environment_name
+            where = "this file" if is_personal else "whichever of the two is bootstrapped second"
+            yield Claim(
+                aws.arn("iam", f"oidc-provider/{ISSUER}"),
+                ("createOidcProvider",),
+                f"makes GitHub's identity provider in account {aws.account} too, and an account has only one. "
+                f"Set `ci-access:createOidcProvider: false` in {where}.",
+            )
 
     def takes_part(self, environment: Environment) -> bool:
         return bool(environment.clouds)

@@ -1,6 +1,6 @@
 """The settings of `ecs-batch`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated
 
 from pydantic import Field
@@ -53,6 +53,12 @@ class Settings(ProjectSettings):
         mounts = any(use.mount.file_system for each in (*self.jobs.values(), *self.tasks.values()) for use in each.uses)
         return self.reads if mounts else (AwsNetwork, AwsArtifacts)
 
+    def job_names(self) -> Collection[str]:
+        return self.jobs
+
+    def task_names(self) -> Collection[str]:
+        return self.tasks
+
     def fit(self, context: Context, job: QueuedJob) -> Fit:
         return Fit(context, job, {name: self.pools[name] for name in self.queues[job.queue].pools})
 
@@ -84,18 +90,18 @@ class Settings(ProjectSettings):
         yield from self._limit_problems(context)
 
     def lustres_on(self, context: Context, pool: str) -> list[Use]:
-        """What a pool's hosts mount, for the jobs of its queues."""
+        """Lists the Lustre file systems that a pool's hosts mount for the jobs of its queues."""
         jobs = [job for job in self.jobs.values() if job.queue in self.queues and pool in self.queues[job.queue].pools]
         return [use for job in jobs for use, _ in checks.lustres(context, job.uses)]
 
     def queues_of(self, team: str) -> list[str]:
-        """Those that a team may submit to."""
+        """Lists the queues that a team may submit to."""
         return [
             name for name, queue in self.queues.items() if (teams := queue.teams(self.pools)) is None or team in teams
         ]
 
     def queues_for(self, context: Context, job: QueuedJob) -> list[str]:
-        """Those in which its definition would work. `yard job submit` checks the size, which the user may change."""
+        """Lists the queues in which a job's definition would work. `yard job submit` checks a run's size itself."""
         own, lustres = self.fit(context, job), {found.first_name for _, found in checks.lustres(context, job.uses)}
 
         def serves(queue: str) -> bool:

@@ -12,7 +12,7 @@ from gpuyard.errors import Key, Problem
 from gpuyard.fields import Distinct, Lower, Name, Section, Text, Whole, Word, matching, shown
 from gpuyard.jobs.workloads import cluster_name, gke_context
 from gpuyard.limits import gke
-from gpuyard.project import Context, ProjectSettings
+from gpuyard.project import Claim, Context, ProjectSettings
 from gpuyard.settings.costs import CostLine, times
 from gpuyard.settings.environment import Environment
 from gpuyard.settings.units import GIB
@@ -51,7 +51,7 @@ def _network(value: str) -> str:
 
 
 def _day(value: object) -> date:
-    """Pulumi hands an unquoted date on as its midnight."""
+    """Reads a date, which Pulumi hands on as its midnight if it was unquoted."""
     try:
         return datetime.fromisoformat(str(value)).date()
     except ValueError:
@@ -116,7 +116,7 @@ class Settings(ProjectSettings):
         return self.security_group or (f"gke-security-groups@{groups[0].rpartition('@')[2]}" if groups else None)
 
     def plans(self, context: Context) -> dict[str, PoolPlan]:
-        """Every pool, the system pool first."""
+        """Plans every pool, the system pool first."""
         return {name: plan for _, name, nodes in self._entries() if (plan := PoolPlan.of(name, nodes, context))}
 
     def problems(self, context: Context) -> Iterator[Problem]:
@@ -139,6 +139,17 @@ class Settings(ProjectSettings):
                 *gke.node_range_problems(network.gcp_node_cidr, sum(count for count, _ in sizes)),
             ):
                 yield Problem((*largest, "maxNodes"), message)
+
+    def claims(self, context: Context) -> Iterator[Claim]:
+        project = context.gcp.project
+        for member in sorted({each for team in context.environment.teams.values() for each in team.google_members}):
+            yield Claim(
+                f"{member} in project {project}",
+                (),
+                f"lets {member} reach clusters in project {project} too, and Google keeps one grant. Destroying "
+                "either cluster removes it: then deploy the other's with --refresh.",
+                warning=True,
+            )
 
     def outline(self, context: Context) -> Iterator[GkeCluster]:
         if artifacts := context.find(GcpArtifacts):
@@ -201,5 +212,5 @@ def log_bucket_of(context: Context, team: str) -> str:
 
 
 def email_of(context: Context, *parts: str) -> str:
-    """A service account's address, which is known before the account exists."""
+    """Returns a service account's address, which is known before the account exists."""
     return f"{account_id(context, *parts)}@{context.gcp.project}.iam.gserviceaccount.com"

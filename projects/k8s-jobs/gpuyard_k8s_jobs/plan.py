@@ -39,7 +39,7 @@ class JobPlan:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        return job_files.read(self.context.root, self.context.project, self.spec.files)
+        return job_files.read(self.context.root, self.context.directory, self.spec.files)
 
     @cached_property
     def digest(self) -> str:

@@ -1,17 +1,17 @@
 """The settings of `k8s-jobs`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pydantic import Field
 
 from gpuyard.contracts import Contract, FileSystems, GcpArtifacts, Jobs, KubernetesCluster
 from gpuyard.errors import Problem
 from gpuyard.fields import Name, Text
-from gpuyard.jobs.workloads import namespace_of
+from gpuyard.jobs.workloads import gke_context, namespace_of
 from gpuyard.limits.kubernetes import CONFIG_MAP_BYTES
 from gpuyard.limits.registries import repository_problems
-from gpuyard.project import Context, ProjectSettings
+from gpuyard.project import Claim, Context, ProjectSettings
 from gpuyard.settings.environment import Environment
 from gpuyard.settings.names import DEFAULT_TEAM, singular
 from gpuyard_k8s_jobs.checks import job_problems, network_warnings, sharing_problems, starvation_warnings
@@ -54,10 +54,25 @@ class Settings(ProjectSettings):
             return ()
         mounts = any(use.mount.file_system for job in self.jobs.values() for use in job.uses)
         own_images = any(job.image.startswith(_registry(environment)) for job in self.jobs.values())
-        return (KubernetesCluster.of(self.cluster), *[FileSystems] * mounts, *[GcpArtifacts] * own_images)
+        is_needed = {KubernetesCluster.of(self.cluster): True, FileSystems: mounts, GcpArtifacts: own_images}
+        return tuple(contract for contract, needed in is_needed.items() if needed)
 
     def takes_part(self, environment: Environment) -> bool:
         return bool(self.context or self.cluster != GKE or environment.gcp)
+
+    def claims(self, context: Context) -> Iterator[Claim]:
+        if self.context:
+            yield Claim(
+                f"cluster {self.context}",
+                ("context",),
+                f"deploys to {self.context} too. Both would own {namespace_of(DEFAULT_TEAM)} and the teams' "
+                "namespaces, and destroying one would delete the other's jobs. Give each a cluster of its own.",
+            )
+        elif gcp := context.environment.gcp:
+            yield Claim(f"cluster {gke_context(gcp, context.names)}", (), clash=None)
+
+    def job_names(self) -> Collection[str]:
+        return self.jobs
 
     def cluster_in(self, context: Context) -> KubernetesCluster | None:
         return None if self.context else context.find(KubernetesCluster.of(self.cluster))
@@ -106,6 +121,6 @@ class Settings(ProjectSettings):
 
 
 def _registry(environment: Environment) -> str:
-    """What the addresses of the Google project's images start with. Without Google, no image's does."""
+    """Returns what the addresses of the Google project's images start with, or what none does without Google."""
     gcp = environment.gcp
     return f"{gcp.region}-docker.pkg.dev/{gcp.project}/" if gcp else "/"

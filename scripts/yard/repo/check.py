@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from gpuyard.contracts import Contract
 from gpuyard.errors import InvalidSettings, Problem, Refusal, unknown
-from gpuyard.project import Context, ProjectSettings
+from gpuyard.project import Claim, Context, ProjectSettings
 from gpuyard.settings import layout, stack_file
 from gpuyard.settings.costs import CostLine, Total
 from gpuyard.settings.environment import Environment, read_environment
@@ -27,6 +27,7 @@ class CheckedProject:
     only_when_named: bool = False
     problems: list[Problem] = field(default_factory=list)
     costs: list[CostLine] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
 
     @property
     def settings(self) -> ProjectSettings | None:
@@ -109,8 +110,11 @@ def _claimant(repo: Repo, stack: str) -> collisions.Claimant:
     if environment.model is None:
         raise InvalidSettings(environment.problems)
     bare = Checked(stack, name, environment.model)
-    read = (_read(repo, project, bare) for project in repo.projects_in(stack) if project in collisions.PROJECTS)
-    projects = {each.name: (each.file, each.settings) for each in read if each and each.file and each.settings}
+    # Only settings that can claim something are read, so that many stacks don't slow down the check of one.
+    models = {project: repo.model(project) for project in repo.projects_in(stack)}
+    claiming = (project for project, model in models.items() if model and model.claims is not ProjectSettings.claims)
+    read = (_read(repo, project, bare) for project in claiming)
+    projects = {each.name: (each.file, each.claims) for each in read if each and each.file and each.settings}
     return collisions.Claimant(stack, name, environment.model, file, projects)
 
 
@@ -142,6 +146,8 @@ def _read(repo: Repo, name: str, checked: Checked) -> CheckedProject | None:
         if not project.settings.takes_part(checked.environment) and not project.problems:
             return None
         project.needs = list(project.settings.needs(checked.environment))
+        context = Context(repo.root, name, checked.stack, checked.environment_name, checked.environment)
+        project.claims = list(project.settings.claims(context))
     return project
 
 

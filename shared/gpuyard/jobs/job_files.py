@@ -13,12 +13,12 @@ MOST_BYTES = CONFIG_MAP_BYTES * 3 // 4
 MOST_FILES = 200
 
 
-def read(root: Path, project: str, listed: Iterable[str]) -> dict[str, bytes]:
+def read(root: Path, directory: Path, listed: Iterable[str]) -> dict[str, bytes]:
     """Reads a job's files, by their paths in the pod. A file keeps its name, and a folder its name and layout."""
     files: dict[str, bytes] = {}
     for entry in listed:
         try:
-            for name, path in _files_in(root, project, entry):
+            for name, path in _files_in(root, directory, entry):
                 if name in files:
                     raise Refusal(f'Two of the files would both be "{name}". Rename one, or list their folders.')
                 if len(files) == MOST_FILES or path.stat().st_size + sum(map(len, files.values())) > MOST_BYTES:
@@ -39,13 +39,13 @@ def key_of(path: str) -> str:
     return f"-{hashlib.sha256(path.encode()).hexdigest()[:16]}"
 
 
-def _files_in(root: Path, project: str, entry: str) -> Iterator[tuple[str, Path]]:
-    top = _within_repo(root, root / "projects" / project / entry, entry)
+def _files_in(root: Path, directory: Path, entry: str) -> Iterator[tuple[str, Path]]:
+    top = _within_repo(root, directory / entry, entry)
     if top.is_file():
         yield Path(entry).name, top
         return
     if not top.is_dir():
-        raise Refusal(f"There is no file {entry}. Paths start from projects/{project}.")
+        raise Refusal(f"There is no file {entry}. Paths start from {directory.relative_to(root)}.")
     for path in sorted(top.rglob("*")):
         # Caches and editors' files differ between machines, and each difference would be a new run.
         hidden = any(part.startswith(".") or part == "__pycache__" for part in path.relative_to(top).parts)

@@ -11,13 +11,12 @@ def is_root(folder: Path) -> bool:
     return (folder / ENVIRONMENTS).is_dir() and (folder / "projects").is_dir()
 
 
-def find_root(start: Path) -> Path:
+def find_root(start: Path, otherwise: str = "Change to one, or write a new one with `yard init DIR`.") -> Path:
     for folder in (start.resolve(), *start.resolve().parents):
         if is_root(folder):
             return folder
     raise Refusal(
-        f"{start} is in no gpuyard repo: no folder above it holds projects/ and {ENVIRONMENTS}/.\n"
-        "Change to one, or write a new one with `yard init DIR`."
+        f"{start} is in no gpuyard repo: no folder above it holds projects/ and {ENVIRONMENTS}/.\n{otherwise}"
     )
 
 

@@ -15,13 +15,12 @@ ISSUER, AUDIENCE = "token.actions.githubusercontent.com", "sts.amazonaws.com"
 
 
 def examine(account: Account, checked: Checked, stack: str) -> Iterator[Finding]:
-    """`stack` is as Pulumi knows it."""
-    project = checked.projects.get(CiAccess.project)
-    settings = project and project.settings
-    if not getattr(settings, "repository", None):
+    """Checks that CI will find one provider, and that ci-access won't make a second. `stack` is as Pulumi knows it."""
+    access = checked.contracts.get(CiAccess)
+    if not (isinstance(access, CiAccess) and access.repository):
         return
-    creates = getattr(settings, "create_oidc_provider", None)
     arn, cited = account.aws.arn("iam", f"oidc-provider/{ISSUER}"), layout.stack_file(CiAccess.project, checked.stack)
+    creates = any(claim.thing == arn for claim in checked.projects[CiAccess.project].claims)
     try:
         provider = account.client("iam").get_open_id_connect_provider(OpenIDConnectProviderArn=arn)
     except (BotoCoreError, ClientError) as error:

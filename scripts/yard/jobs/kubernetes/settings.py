@@ -30,7 +30,7 @@ def stale_files(deployment: Deployment, job: str, deployed: dict[str, str]) -> s
     fix = f"Deploy them with `yard up {deployment.environment_name} {PROJECT}`, or submit a folder with --code."
     try:
         entries = map(str, listed if isinstance(listed, list) else [listed])
-        local = job_files.read(deployment.root, PROJECT, entries)
+        local = job_files.read(deployment.root, deployment.root / "projects" / PROJECT, entries)
     except Refusal as refusal:
         return f"The run gets the deployed `files` of {job}, and this checkout's can't be compared: {refusal}"
     keys = {job_files.key_of(path): path for path in local}

@@ -15,7 +15,7 @@ MOST_SCRIPT_BYTES = MAX_USER_DATA_BYTES // 2
 
 
 def text(context: Context, path: str) -> str:
-    cited = f"projects/{context.project}/{path}"
+    cited = (context.directory.relative_to(context.root) / path).as_posix()
     return settings_file.text_of(context.directory / path, cited).replace("\r\n", "\n")
 
 
