@@ -1,4 +1,4 @@
-"""What the release deployed is still there, under the same names in the clouds, when today's code runs."""
+"""What each release deployed is still there, under the same names in the clouds, when today's code runs."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from support.programs import ROOT
 
-RELEASED = ROOT / "tests/projects/released_resources.json"
+RELEASED = ROOT / "tests/projects/released"
 PROJECTS = ("network", "artifacts", "ecs-batch", "ec2-asg", "ebs-storage", "gke-cluster", "k8s-jobs", "ci-access")
 
 
@@ -29,16 +29,23 @@ def value_at(inputs, path):
 
 
 @pytest.fixture(scope="module")
-def released():
-    """By environment and project: each URN, with its names in the cloud and the other inputs that would replace it."""
-    return json.loads(RELEASED.read_text())
+def releases():
+    """By version, environment and project: each URN, with its names and the other inputs that would replace it."""
+    return {path.stem: json.loads(path.read_text()) for path in RELEASED.glob("*.json")}
+
+
+@pytest.fixture(scope="module")
+def released(releases):
+    return releases["0.1.0"]
 
 
 @pytest.mark.parametrize("project", PROJECTS)
 @pytest.mark.parametrize("env", ["dev", "prod"])
-def test_upgrade_deletes_and_replaces_nothing(example, released, env, project):
-    assert released[env][project]
-    assert missing(released[env][project], example.program(project, env)) == {}
+def test_upgrade_deletes_and_replaces_nothing(example, releases, env, project):
+    program = example.program(project, env)
+    assert all(each[env][project] for each in releases.values())
+    lost = {version: missing(each[env][project], program) for version, each in releases.items()}
+    assert lost == {"0.1.0": {}, "0.2.0": {}}
 
 
 def test_new_name_prefix_is_noticed(yard, released):

@@ -6,6 +6,7 @@ from support.release import Release
 from support.sandbox import copy_of_repo
 
 PARTS = ("projects", "policies", "shared/environments")
+KEEPING = ("create", "update")
 
 
 @contextmanager
@@ -29,5 +30,10 @@ def deployed_by_the_release(folder, environment):
 
 
 def losses(report):
+    """The steps that delete or replace something. A new revision of a job's definition loses nothing."""
     steps = [step for stack in report["stacks"] for step in stack["steps"]]
-    return [step for step in steps if step["op"] not in ("create", "update") or step["destructive"]]
+    return [step for step in steps if step["destructive"] or not (step["op"] in KEEPING or is_revision(step))]
+
+
+def is_revision(step):
+    return (step["op"], step["type"]) == ("replace", "aws:batch/jobDefinition:JobDefinition")

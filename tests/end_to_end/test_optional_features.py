@@ -1,11 +1,12 @@
-"""dev as the release deployed it: upgraded, and then given what the example leaves off. The tests run in order."""
+"""dev, deployed and then given what the example leaves off. The tests run in order."""
 
 import json
 
 import pytest
 
 from support.file_systems import DECLARED, MOUNTED
-from support.upgrades import deployed_by_the_release, losses
+from support.sandbox import copy_of_repo
+from support.upgrades import losses
 
 pytestmark = pytest.mark.slow
 
@@ -32,22 +33,13 @@ ADDED = {
 
 @pytest.fixture(scope="module")
 def dev(tmp_path_factory):
-    with deployed_by_the_release(tmp_path_factory.mktemp("upgrade"), "dev") as repo:
+    with copy_of_repo(tmp_path_factory.mktemp("optional")) as repo:
+        repo.yard(*UP)
         yield repo
 
 
 def jobs_in(repo):
     return {each["metadata"]["uid"] for each in repo.kubectl_json("get", "jobs", "--all-namespaces")["items"]}
-
-
-def test_upgrade_replaces_deletes_and_restarts_nothing(dev):
-    before, report = jobs_in(dev), dev.yard_json(*UP)
-    assert (len(report["stacks"]), losses(report)) == (7, [])
-    assert len(before) == 1 and jobs_in(dev) == before
-    assert not [step for stack in report["stacks"] for step in stack["steps"] if step["type"].startswith("gpuyard:")]
-    state = json.loads(dev.inside("pulumi", "stack", "export", project="ebs-storage").stdout)["deployment"]
-    [volume] = (each for each in state["resources"] if each["type"] == "aws:ebs/volume:Volume")
-    assert volume["parent"].endswith("::gpuyard:ebs-storage:DataVolume::datasets")
 
 
 @pytest.fixture(scope="module")

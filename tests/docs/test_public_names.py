@@ -1,0 +1,78 @@
+"""The Python names that users may rely on. Removing one needs an upgrade step in CHANGELOG.md."""
+
+import ast
+import importlib
+import re
+
+import pytest
+
+from support.programs import ROOT
+from yard.repo.scaffold import shipped
+
+PROJECTS = "artifacts ci_access ebs_storage ec2_asg ecs_batch file_systems gke_cluster k8s_jobs network"
+NAMED_IN_THE_MANUAL = {
+    "gpuyard.stack": "Stack",
+    "gpuyard.standalone": "StandaloneStack",
+    "gpuyard.project": "ProjectSettings Context",
+    "gpuyard.fields": "Distinct Name",
+    "gpuyard.errors": "Problem",
+    "gpuyard.settings.costs": "CostLine",
+    "gpuyard.customising": "Resource",
+    "gpuyard.policy.rules": "rule resources",
+    "gpuyard.policy.resources": "Resource",
+    "gpuyard.policy.testing": "PackTester declare Ref",
+    "gpuyard.policy.crossguard": "run",
+    "gpuyard_ecs_batch.pools": "ComputePool SharedByPools",
+}
+CONTRACTS = (
+    "LATER AwsArtifacts AwsNetwork Batch CiAccess Contract FileSystem FileSystems Fleets GcpArtifacts GcpNetwork "
+    "GkeCluster Id Jobs KubernetesCluster NodePool Record Storage Subnet"
+)
+VIEWS = {
+@VIEWS@}
+PUBLIC = {
+    (module, name)
+    for module, names in {
+        **NAMED_IN_THE_MANUAL,
+        "gpuyard.contracts": CONTRACTS,
+        **{f"gpuyard.policy.views.{module}": names for module, names in VIEWS.items()},
+        **{f"gpuyard_{project}.program": "Program" for project in PROJECTS.split()},
+        **{f"gpuyard_{project}.settings": "Settings" for project in PROJECTS.split()},
+    }.items()
+    for name in names.split()
+}
+
+
+def defined_in(path):
+    body = ast.parse(path.read_text()).body
+    names = [each.name for each in body if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+    names += [target.id for each in body if isinstance(each, ast.Assign) for target in each.targets]
+    names += [each.target.id for each in body if isinstance(each, ast.AnnAssign)]
+    return {name for name in names if not name.startswith("_")}
+
+
+def test_every_public_name_can_be_imported():
+    assert [(module, name) for module, name in PUBLIC if not hasattr(importlib.import_module(module), name)] == []
+
+
+def test_manual_lists_the_same_names():
+    section = (ROOT / "docs/customising.md").read_text().partition("## Which names are public")[2]
+    rows = dict(re.findall(r"^\| `([\w.]+)` \| (`.*`) \|$", section, re.MULTILINE))
+    assert {module: re.sub("[`,]", "", names) for module, names in rows.items()} == NAMED_IN_THE_MANUAL
+
+
+def test_nothing_becomes_public_unlisted():
+    views = (path for path in (ROOT / "shared/gpuyard/policy/views").glob("*.py") if path.stem != "__init__")
+    assert {path.stem: defined_in(path) for path in views} == {each: set(VIEWS[each].split()) for each in VIEWS}
+    assert importlib.import_module("gpuyard.contracts").__all__ == CONTRACTS.split()
+
+
+@pytest.mark.parametrize("suffix", [".md", ".py"])
+def test_what_yard_init_writes_uses_only_public_names(suffix):
+    files = shipped.files(shipped.example().projects, "dev")
+    text = "\n".join(text for name, text in files.items() if name.endswith(suffix))
+    imports = re.findall(r"^ *from ((?:gpuyard|yard)[\w.]*) import (.*)", text, re.MULTILINE)
+    used = {(module, name) for module, names in imports for name in names.split(", ")}
+    used |= set(re.findall(r"`(gpuyard[\w.]*)\.([A-Z]\w+)", text))
+    assert len(used) > 10
+    assert used - PUBLIC == set()
