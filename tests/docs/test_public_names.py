@@ -29,7 +29,34 @@ CONTRACTS = (
     "GkeCluster Id Jobs KubernetesCluster NodePool Record Storage Subnet"
 )
 VIEWS = {
-@VIEWS@}
+    "catalogue": "AWS_REGION BATCH_CHOICES NOT_IN_CATALOGUE aws_region ec2_types not_in_catalogue",
+    "containers": (
+        "CONTAINERS Container ECS_CONTAINERS JOB_DEFINITION TASK_DEFINITION containers_of containers_on node_ranges"
+    ),
+    "firewalls": ("GROUPS LAST_PORT OLD_RULE PROTOCOLS Permission RULES permissions_in permissions_of protocol_name"),
+    "hosts": (
+        "ALL_HOSTS BATCH_POOL BATCH_POOLS BOOT_SCRIPTS CONFIGURATION DISKS EKS_GROUP FLEET FLEETS GROUPS "
+        "Hosts INSTANCES LAUNCHERS OVERRIDES TEMPLATE USER_DATA host_groups users_of"
+    ),
+    "iam": "Statement grants statements_in",
+    "networks": (
+        "DEFAULT_TABLE ENDPOINT GROUP OTHER_HOPS PEERS ROUTE SERVICE SUBNET Site TABLE VPC WayOut allows "
+        "endpoints_for network_in routes_of table_of template_of vpc_of way_out zone_of"
+    ),
+    "node_pools": (
+        "CLUSTER DEFAULT_MACHINE_TYPE GPU_FAMILY NODE_POOL NODE_POOLS NodePool ZONE "
+        "ZONES_OF_A_REGIONAL_CLUSTER google_host pools_in pools_of"
+    ),
+    "nodes": "Nodes REQUIRED_TERMS SYSTEM_DOMAINS Taint nodes_in",
+    "pod_security": "BASELINE_CAPABILITIES ENFORCE_LABEL effective",
+    "pods": (
+        "DEEPEST_TEMPLATE GPU_RESOURCES JOBS Job PODS PODS_AND_PATCHES POD_CONTAINERS Pod TEMPLATES "
+        "amount jobs_of namespace_of pods_of request whole_pods"
+    ),
+    "references": "all_of is_set known_at one_of set_among text_if_known",
+    "roles": "ATTACHMENTS PROFILE ROLE lacks managed_name trusts",
+    "tags": "BILLED FLEET KEYS has_tag lacking",
+}
 PUBLIC = {
     (module, name)
     for module, names in {
@@ -46,8 +73,9 @@ PUBLIC = {
 def defined_in(path):
     body = ast.parse(path.read_text()).body
     names = [each.name for each in body if isinstance(each, ast.FunctionDef | ast.ClassDef)]
-    names += [target.id for each in body if isinstance(each, ast.Assign) for target in each.targets]
-    names += [each.target.id for each in body if isinstance(each, ast.AnnAssign)]
+    targets = [target for each in body if isinstance(each, ast.Assign) for target in each.targets]
+    targets += [each.target for each in body if isinstance(each, ast.AnnAssign)]
+    names += [part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)]
     return {name for name in names if not name.startswith("_")}
 
 
