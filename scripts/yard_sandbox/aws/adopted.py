@@ -7,20 +7,20 @@ from moto.ec2.models import ec2_backends, elastic_block_store
 from moto.efs.models import efs_backends
 from moto.fsx.models import fsx_backends
 
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.units import DAY, parse_duration
 
 _SEEN: set[tuple[str, str, str]] = set()
 
 
-def stand_in(account: str, region: str, thing: Thing) -> None:
+def stand_in(account: str, region: str, thing: ExternalId) -> None:
     """Makes a stand-in only once, so that what was changed or deleted in the sandbox stays so."""
     make = _volume if thing.kind is Kind.VOLUME else _lustre if thing.settings.get("kind") == "lustre" else _efs
     if (account, region, thing.id) not in _SEEN and make(account, region, thing):
         _SEEN.add((account, region, thing.id))
 
 
-def _volume(account: str, region: str, thing: Thing) -> bool:
+def _volume(account: str, region: str, thing: ExternalId) -> bool:
     ec2: Any = ec2_backends[account][region]
     if thing.id not in ec2.volumes:
         given, type_ = thing.settings, thing.settings.get("type", "gp3")
@@ -37,7 +37,7 @@ def _volume(account: str, region: str, thing: Thing) -> bool:
     return True
 
 
-def _efs(account: str, region: str, thing: Thing) -> bool:
+def _efs(account: str, region: str, thing: ExternalId) -> bool:
     efs: Any = efs_backends[account][region]
     if thing.id not in efs.file_systems_by_id:
         with patch("moto.efs.models.mock_random.get_random_hex", lambda *_: thing.id.removeprefix("fs-")):
@@ -45,7 +45,7 @@ def _efs(account: str, region: str, thing: Thing) -> bool:
     return True
 
 
-def _lustre(account: str, region: str, thing: Thing) -> bool:
+def _lustre(account: str, region: str, thing: ExternalId) -> bool:
     """Makes a Lustre file system, or returns False if the environment's network has no subnet for it yet."""
     backend: Any = fsx_backends[account][region]
     if thing.id in backend.file_systems:

@@ -12,7 +12,7 @@ from moto.ec2.responses import EC2Response
 from moto.utilities.utils import get_partition
 
 from gpuyard.aws.hosts.reservations import BLOCK_MARKET
-from gpuyard.settings.external_ids import Thing
+from gpuyard.settings.external_ids import ExternalId
 from yard_sandbox.aws.patches import added_to
 
 HOSTS = 64
@@ -22,7 +22,7 @@ BLOCK_DAYS = 14
 _HELD: dict[tuple[str, str], dict[str, dict[str, Any]]] = defaultdict(dict)
 
 
-def hold(account: str, region: str, thing: Thing) -> None:
+def hold(account: str, region: str, thing: ExternalId) -> None:
     start = _HELD[account, region].get(thing.id, {}).get("StartDate") or utcnow().replace(microsecond=0)
     _HELD[account, region][thing.id] = {
         "CapacityReservationId": thing.id,

@@ -13,7 +13,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, MotoReque
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from yard_sandbox.aws import (  # noqa: F401 (they patch moto)
     NEWER_IMAGES_PATH,
     OUTSIDE_PATH,
@@ -46,7 +46,7 @@ class Emulator:
             return Response(status=204)(environ, start_response)
         if (environ["REQUEST_METHOD"], environ["PATH_INFO"]) == ("POST", OUTSIDE_PATH):
             order = json.loads(Request(environ).get_data())
-            things = [Thing(**each | {"kind": Kind(each["kind"])}) for each in order["things"]]
+            things = [ExternalId(**each | {"kind": Kind(each["kind"])}) for each in order["things"]]
             with self._lock:
                 stand_ins.make(order["account"], order["region"], things)
             return Response(status=204)(environ, start_response)

@@ -20,7 +20,7 @@ from moto.utilities.utils import get_partition
 from werkzeug.exceptions import HTTPException
 
 from gpuyard.aws import iam
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from yard_sandbox.aws import adopted, images, reservations
 from yard_sandbox.aws.patches import Method, around
 
@@ -34,7 +34,7 @@ _HELD: set[tuple[Any, ...]] = set()
 _OWN_EC2_IDS: set[str] = set()
 
 
-def make(account: str, region: str, things: Sequence[Thing]) -> None:
+def make(account: str, region: str, things: Sequence[ExternalId]) -> None:
     """Makes a stand-in for each thing as it is first mentioned, unless a stack or a person has made it here."""
     vpc = next((thing.id for thing in things if thing.kind is Kind.VPC), SPARE_VPC)
     for thing in {(each.kind, each.id): each for each in reversed(things)}.values():
@@ -52,7 +52,7 @@ class _Maker:
     def __init__(self, account: str, region: str) -> None:
         self.account, self.region, self.partition = account, region, get_partition(region)
 
-    def make(self, thing: Thing) -> None:
+    def make(self, thing: ExternalId) -> None:
         if self.account == "aws":
             return
         path, _, name = thing.id.partition("/")[2].rpartition("/")
@@ -106,7 +106,7 @@ class _Maker:
             _OWN_EC2_IDS.add(vpc)
         return vpc in _OWN_EC2_IDS
 
-    def _subnet(self, thing: Thing) -> None:
+    def _subnet(self, thing: ExternalId) -> None:
         if not self._vpc(str(thing.vpc)):
             return
         known = {each.id: each for each in self._ec2.describe_subnets()}
@@ -121,19 +121,19 @@ class _Maker:
         made.default_for_az = made.map_public_ip_on_launch = False
         _OWN_EC2_IDS.add(thing.id)
 
-    def _security_group(self, thing: Thing) -> None:
+    def _security_group(self, thing: ExternalId) -> None:
         if not self._ec2.get_security_group_from_id(thing.id) and self._vpc(str(thing.vpc)):
             with patch.object(security_groups, "random_security_group_id", lambda: thing.id):
                 self._ec2.create_security_group(f"stand-in-{thing.id}", "A stand-in", thing.vpc)
 
-    def _image(self, thing: Thing) -> None:
+    def _image(self, thing: ExternalId) -> None:
         if thing.id not in self._ec2.amis:
             images.add(self._ec2, thing.id, f"stand-in-{thing.id}", owner_id=self.account)
             _OWN_EC2_IDS.add(thing.id)
         if thing.id in _OWN_EC2_IDS:
             self._ec2.amis[thing.id].architecture = thing.architecture or "x86_64"
 
-    def _snapshot(self, thing: Thing) -> None:
+    def _snapshot(self, thing: ExternalId) -> None:
         if thing.id not in self._ec2.snapshots or thing.id in _OWN_EC2_IDS:
             volume = self._ec2.create_volume(thing.size_gib or 1, thing.zone)
             self._ec2.snapshots[thing.id] = Snapshot(self._ec2, thing.id, volume, "A stand-in")

@@ -61,7 +61,7 @@ _ZONE = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+[a-z]")
 
 
 @dataclass(frozen=True)
-class Thing:
+class ExternalId:
     """One mention of an external id, with what the settings around it expect of the resource."""
 
     kind: Kind
@@ -85,7 +85,7 @@ class Thing:
         return f"{self.file}:{self.line}"
 
 
-def named_in(root: Path, stack: str, environment_name: str, environment: Environment) -> list[Thing]:
+def named_in(root: Path, stack: str, environment_name: str, environment: Environment) -> list[ExternalId]:
     """Finds the ids in a stack's files as written, so a project needs no model. Skips a file it can't read."""
     files = [read_environment(root, environment_name)[0]]
     for path in sorted(root.glob(layout.stack_file("*", stack))):
@@ -93,24 +93,24 @@ def named_in(root: Path, stack: str, environment_name: str, environment: Environ
         with suppress(InvalidSettings):
             files.append(stack_file.read(path, project, layout.stack_file(project, stack)).settings)
     return [
-        thing
+        found
         for file in files
         for name, value in file.values.items()
         if fold(name) not in SKIPPED_KEYS and not name.startswith("x-")
-        for thing in _things(file, (name,), value, [file.values], environment)
+        for found in _ids_in(file, (name,), value, [file.values], environment)
     ]
 
 
-def _things(
+def _ids_in(
     file: SettingsFile, key: Key, value: Any, around: list[dict[str, Any]], environment: Environment
-) -> Iterator[Thing]:
+) -> Iterator[ExternalId]:
     """Finds the ids in one value. `around` holds the enclosing sections, the innermost first."""
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _things(file, (*key, name), item, [value, *around], environment)
+            yield from _ids_in(file, (*key, name), item, [value, *around], environment)
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _things(file, (*key, index), item, around, environment)
+            yield from _ids_in(file, (*key, index), item, around, environment)
     elif isinstance(value, str):
         for kind, form in FORMS.items():
             if found := re.fullmatch(form, value.strip().lower() if kind in ADOPTED else value.strip()):
@@ -118,7 +118,7 @@ def _things(
                 details = _surroundings(key, around, environment) if kind in (*EC2_KINDS, *ADOPTED) else {}
                 if kind in ADOPTED:
                     details["settings"] = {fold(name): str(each).lower() for name, each in around[0].items()}
-                yield Thing(kind, found[1], file.name, line, key, **details)
+                yield ExternalId(kind, found[1], file.name, line, key, **details)
 
 
 def _surroundings(key: Key, around: list[dict[str, Any]], environment: Environment) -> dict[str, Any]:

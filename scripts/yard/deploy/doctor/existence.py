@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from botocore import xform_name
 from botocore.exceptions import BotoCoreError, ClientError
 
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.principals import SSO_PATH, SSO_SUFFIX_LENGTH
 from yard.clouds.aws import Account, code_of, refusal
 from yard.deploy.doctor.findings import BRISK, Finding, Status
@@ -19,7 +19,7 @@ DEAD_STATES = ("deregistered", "disabled", "failed", "error", "expired", "cancel
 MISSING = "doesn't exist"
 
 
-def examine(account: Account, variables: Mapping[str, str], things: Sequence[Thing]) -> Iterator[Finding]:
+def examine(account: Account, variables: Mapping[str, str], things: Sequence[ExternalId]) -> Iterator[Finding]:
     sound = 0
     # Signing in has shown whether the deploy role exists.
     for thing in (thing for thing in things if thing.id != account.aws.assume_role):
@@ -45,7 +45,7 @@ def examine(account: Account, variables: Mapping[str, str], things: Sequence[Thi
         yield Finding("outside", Status.OK, f"Found {counted(sound, 'thing')} that the settings name in AWS.")
 
 
-def _fault(account: Account, variables: Mapping[str, str], thing: Thing) -> str | None:
+def _fault(account: Account, variables: Mapping[str, str], thing: ExternalId) -> str | None:
     name = thing.id.rpartition("/")[2]
     match thing.kind:
         case Kind.BUCKET:
@@ -80,16 +80,16 @@ def _fault(account: Account, variables: Mapping[str, str], thing: Thing) -> str 
     return None
 
 
-def _at(account: Account, variables: Mapping[str, str], thing: Thing) -> Account:
+def _at(account: Account, variables: Mapping[str, str], thing: ExternalId) -> Account:
     """Returns the account in the region that the thing's ARN names."""
     return Account(account.aws.model_copy(update={"region": thing.id.split(":")[3]}), variables, BRISK)
 
 
-def _other_path(thing: Thing, arn: str) -> str | None:
+def _other_path(thing: ExternalId, arn: str) -> str | None:
     return None if arn == thing.id else f"IAM knows as {arn}. Write that"
 
 
-def _fault_in_ec2(account: Account, thing: Thing) -> str | None:
+def _fault_in_ec2(account: Account, thing: ExternalId) -> str | None:
     plural, ids = {
         Kind.VPC: ("Vpcs", "VpcIds"),
         Kind.SUBNET: ("Subnets", "SubnetIds"),

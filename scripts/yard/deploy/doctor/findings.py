@@ -8,7 +8,7 @@ from botocore.config import Config
 
 from gpuyard.settings import external_ids
 from gpuyard.settings.costs import CostLine
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.names import Names
 from yard.repo import Repo
 from yard.repo.check import Checked
@@ -67,7 +67,7 @@ def against_quota(what: str, quota: float, demands: Sequence[Demand], fix: str, 
     return Finding("quota", Status.WARNING, message, fix)
 
 
-def named_outside(repo: Repo, checked: Checked) -> list[Thing]:
+def named_outside(repo: Repo, checked: Checked) -> list[ExternalId]:
     """Lists, once each, the cloud resources that the settings name and the deploy won't make."""
     own = f"{Names(checked.environment.prefix, checked.stack).scope}-"
     things = external_ids.named_in(repo.root, checked.stack, checked.environment_name, checked.environment)

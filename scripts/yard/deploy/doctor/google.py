@@ -8,7 +8,7 @@ from typing import Any
 from gpuyard.errors import Refusal
 from gpuyard.jobs.workloads import cluster_name
 from gpuyard.settings.environment import Gcp
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.names import Names
 from yard.clouds.google import access_token, gcloud
 from yard.deploy.doctor import google_quotas
@@ -71,7 +71,7 @@ def examine(repo: Repo, checked: Checked, gcp: Gcp, variables: Mapping[str, str]
         yield Finding("quota", Status.WARNING, f"Google's quotas and zones aren't checked. {refusal}", fix)
 
 
-def _buckets(ask: Callable[..., Any], buckets: list[Thing]) -> Iterator[Finding]:
+def _buckets(ask: Callable[..., Any], buckets: list[ExternalId]) -> Iterator[Finding]:
     for bucket in buckets:
         try:
             ask("storage", "buckets", "describe", f"gs://{bucket.id}")

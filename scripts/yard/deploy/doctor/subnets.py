@@ -8,7 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from gpuyard.contracts import AwsNetwork
 from gpuyard.settings import layout
 from gpuyard.settings.costs import CostLine
-from gpuyard.settings.external_ids import Kind, Thing
+from gpuyard.settings.external_ids import ExternalId, Kind
 from yard.clouds.aws import Account, refusal
 from yard.deploy.doctor.findings import Finding, Status, pools
 from yard.repo.check import Checked
@@ -17,7 +17,7 @@ from yard.repo.check import Checked
 ENDPOINTS = ("ecr.api", "ecr.dkr", "ecs", "ecs-agent", "ecs-telemetry", "logs", "s3", "ssm")
 
 
-def examine(account: Account, checked: Checked, things: Sequence[Thing]) -> Iterator[Finding]:
+def examine(account: Account, checked: Checked, things: Sequence[ExternalId]) -> Iterator[Finding]:
     cited, network = layout.stack_file(AwsNetwork.project, checked.stack), checked.contracts.get(AwsNetwork)
     ids = [thing.id for thing in things if thing.kind is Kind.SUBNET and thing.file == cited]
     if not ids or not isinstance(network, AwsNetwork):
