@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from gpuyard.properties import Object
 from gpuyard.settings.environment import load_environment
 from yard_sandbox import tools
 from yard_sandbox.folder import Folder
 from yard_sandbox.kube import Cluster, Provider
-from yard_sandbox.properties import Object
 
 
 class Clusters:

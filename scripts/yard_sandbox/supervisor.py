@@ -25,6 +25,7 @@ import psutil
 from pulumi.runtime.proto import provider_pb2_grpc
 
 from gpuyard.errors import Refusal
+from gpuyard.properties import Object
 from yard_sandbox import stand_in, tools
 from yard_sandbox.bridge.clouds import AWS, GCP, Cloud
 from yard_sandbox.bridge.plugin import Plugin
@@ -37,7 +38,6 @@ from yard_sandbox.control import SOCKET_FOLDER_PREFIX
 from yard_sandbox.deny_proxy import start_deny_proxy
 from yard_sandbox.folder import PLUGINS, Folder
 from yard_sandbox.kube import CONTEXT
-from yard_sandbox.properties import Object
 from yard_sandbox.variables import KEY_PREFIX
 
 LOOPBACK = "127.0.0.1"

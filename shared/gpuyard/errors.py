@@ -40,6 +40,10 @@ class InvalidSettings(Refusal):
         super().__init__("\n".join(map(str, self.problems)))
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:.15g} {noun}" if count == 1 else f"{count:.15g} {noun}s"
+
+
 def nearest(name: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(name.lower(), by_lower, n=1)

@@ -100,7 +100,7 @@ def test_deploy_migrates_the_jobs(repo):
     assert [len(each["retryStrategy"]["evaluateOnExit"]) for each in definitions] == [4, 4]
     for job in ("train", "preprocess", "sweep"):
         repo.yard("job", "submit", "dev", job, "--sandbox", "--dry-run")
-    assert repo.yard_json("job", "status", "dev", repo.old_run, "--sandbox")["id"] == repo.old_run
+    assert repo.yard_json("job", "status", "dev", repo.old_run, "--sandbox")["runs"][0]["id"] == repo.old_run
 
 
 def test_users_project_rule_and_customisation_still_work(repo):

@@ -3,10 +3,10 @@
 import time
 from contextlib import contextmanager
 
+from gpuyard.properties import reveal
 from yard_sandbox import tools
 from yard_sandbox.kube import Cluster
 from yard_sandbox.kube.api import Api
-from yard_sandbox.properties import reveal
 
 PATIENCE_SECONDS = 400
 

@@ -72,6 +72,8 @@ class Settings(ProjectSettings):
             gcp_checkpoint_buckets={
                 team: names.google_bucket("ckpt", team, gcp.project) for team in context.environment.all_teams
             },
-            gcp_code_buckets={team: names.of("code", team, gcp.project) for team in context.environment.all_teams},
+            gcp_code_buckets={
+                team: names.google_bucket("code", team, gcp.project) for team in context.environment.all_teams
+            },
             gcp_repositories={name: f"{registry}/{names.of(name)}" for name in self.repositories},
         )

@@ -1,8 +1,8 @@
 import typer
 
-from gpuyard.errors import InvalidSettings, Problem
+from gpuyard.errors import InvalidSettings, Problem, counted
 from yard.commands.options import AnyEnv, AsJson
-from yard.output.console import counted, print_json, problem_as_json
+from yard.output.console import print_json, problem_as_json
 
 app = typer.Typer()
 

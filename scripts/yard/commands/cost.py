@@ -1,7 +1,8 @@
 import typer
 
+from gpuyard.errors import counted
 from yard.commands.options import AsJson, Env
-from yard.output.console import counted, dollars, print_json, print_table
+from yard.output.console import dollars, print_json, print_table
 
 app = typer.Typer()
 

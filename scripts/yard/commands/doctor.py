@@ -2,8 +2,9 @@ from dataclasses import asdict
 
 import typer
 
+from gpuyard.errors import counted
 from yard.commands.options import AnyEnv, AsJson, Sandbox
-from yard.output.console import counted, print_json
+from yard.output.console import print_json
 
 app = typer.Typer()
 

@@ -1,7 +1,8 @@
 import typer
 
+from gpuyard.errors import counted
 from yard.commands.options import AsJson, Env, Projects, Sandbox
-from yard.output.console import counted, print_json
+from yard.output.console import print_json
 
 app = typer.Typer()
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuyard.errors import Refusal, suggestion
+from gpuyard.errors import Refusal, counted, suggestion
 from gpuyard.settings.units import MINUTE, parse_duration
 from yard.commands import completion
 from yard.commands.options import AsJson, Env, Sandbox, Yes
-from yard.output.console import counted, print_json, print_table, remark
+from yard.output.console import print_json, print_table, remark
 
 if TYPE_CHECKING:
     from yard.jobs.places import Places

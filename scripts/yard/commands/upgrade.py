@@ -2,8 +2,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuyard.errors import counted
 from yard.commands.options import AsJson
-from yard.output.console import counted, print_json
+from yard.output.console import print_json
 
 if TYPE_CHECKING:
     from yard.repo.upgrade import Changes

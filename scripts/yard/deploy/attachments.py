@@ -4,10 +4,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from gpuyard.changes.inputs import each_at
 from gpuyard.changes.steps import Step
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
+from gpuyard.properties import each_at
 from yard.deploy.engine.results import StackResult
 from yard.deploy.engine.stacks import Engine
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from gpuyard.changes.inputs import at
 from gpuyard.changes.steps import name_in
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
+from gpuyard.properties import at
 from yard.clouds.aws import Account, code_of, refusal
 from yard.clouds.google import gcloud
 from yard.deploy import gate

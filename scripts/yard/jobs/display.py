@@ -7,10 +7,11 @@ from typing import Any, TextIO
 
 from pydantic.alias_generators import to_camel
 
+from gpuyard.errors import counted
 from gpuyard.jobs.published import Record, Runnable
 from gpuyard.settings.units import MIB, MINUTE, show_duration, show_size
 from yard.jobs.backend import Backend, Explanation, LogLine, Request, Run
-from yard.output.console import counted, print_table, remark
+from yard.output.console import print_table, remark
 
 POLL_SECONDS = 5.0
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from gpuyard.errors import Refusal, suggestion
+from gpuyard.errors import Refusal, counted, suggestion
 from gpuyard.jobs.published import Runnable
 from yard.clouds.target import Target
 from yard.jobs.backend import Backend, Deployment, Run
 from yard.jobs.plans import stem
-from yard.output.console import counted, remark
+from yard.output.console import remark
 from yard.repo import Repo
 
 Item = TypeVar("Item")

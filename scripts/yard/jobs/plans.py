@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from gpuyard.errors import Problem, Refusal
+from gpuyard.errors import Problem, Refusal, counted
 from gpuyard.jobs.model import Job, Mode
 from gpuyard.jobs.published import AwsJob, HostShape, Record, Runnable
 from gpuyard.limits import batch, fargate
@@ -17,7 +17,7 @@ from gpuyard.settings.units import HOUR, MIB, show_duration, show_size
 from yard.jobs.backend import Backend, Request
 from yard.jobs.code.archive import Archive
 from yard.jobs.overrides import Overrides, refusal
-from yard.output.console import counted, dollars
+from yard.output.console import dollars
 
 STEM_LENGTH = 40
 # No vowels, so that an id spells no word.

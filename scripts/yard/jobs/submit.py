@@ -6,14 +6,14 @@ from typing import Any, TextIO
 
 import typer
 
-from gpuyard.errors import Refusal
+from gpuyard.errors import Refusal, counted
 from gpuyard.settings.units import MIB, show_size
 from yard.jobs import display, plans
 from yard.jobs.backend import Request, Run, State
 from yard.jobs.code.archive import Archive
 from yard.jobs.overrides import Overrides
 from yard.jobs.places import Places
-from yard.output.console import counted, remark
+from yard.output.console import remark
 
 
 class Submission:

@@ -1,10 +1,10 @@
 """The resources that pulumi-gcp takes from Google's beta provider, which conda-forge doesn't carry."""
 
+from gpuyard.properties import UNKNOWN, Object
 from yard_sandbox.bridge.names import Node, sdk_class
 from yard_sandbox.bridge.pool import Kind
 from yard_sandbox.bridge.shapes import Shape, proposed
 from yard_sandbox.bridge.terraform import Plan, State
-from yard_sandbox.properties import UNKNOWN, Object
 
 _GIVEN = Shape("string")
 _CHOSEN = Shape("string", settable=False, computed=True)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpuyard.changes.paths import Path, dig
+from gpuyard.properties import UNKNOWN, Object, holds_unknown
+from gpuyard.properties.paths import Path, dig, is_within
 from yard_sandbox.bridge.convert import pulumi_path, to_pulumi
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.shapes import Shape
 from yard_sandbox.bridge.terraform import Plan
-from yard_sandbox.properties import UNKNOWN, Object, holds_unknown, is_within
 
 
 def detailed(node: Node, plan: Plan) -> dict[Path, str]:

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 
+from gpuyard.properties import Object
 from yard_sandbox.bridge.convert import to_terraform
 from yard_sandbox.bridge.names import Node
-from yard_sandbox.properties import Object
 
 
 @dataclass(frozen=True)

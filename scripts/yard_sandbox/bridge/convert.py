@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from gpuyard.changes.paths import Path
+from gpuyard.properties import UNKNOWN, holds_unknown, secret
+from gpuyard.properties.paths import Path, show_path
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.shapes import BridgeError
-from yard_sandbox.properties import UNKNOWN, holds_unknown, secret, show_path
 
 
 class BadInput(BridgeError):

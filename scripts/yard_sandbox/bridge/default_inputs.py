@@ -5,9 +5,9 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
+from gpuyard.properties import Object
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.shapes import BridgeError
-from yard_sandbox.properties import Object
 
 DEFAULTS = "__defaults"
 SUFFIX_LENGTH = 7

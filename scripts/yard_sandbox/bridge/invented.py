@@ -6,7 +6,7 @@ import secrets
 from collections import defaultdict
 from typing import Any
 
-from yard_sandbox.properties import Object
+from gpuyard.properties import Object
 
 COMPUTE = "https://www.googleapis.com/compute/v1/"
 GLOBAL, REGIONAL, LOCATED = (

@@ -11,7 +11,9 @@ import grpc
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, status_pb2
 
-from gpuyard.changes.paths import ignoring
+from gpuyard.properties import UNKNOWN, Object, reveal
+from gpuyard.properties.paths import ignoring, show_path
+from gpuyard.properties.structs import from_struct, to_struct
 from yard_sandbox import simulated
 from yard_sandbox.bridge import beta, changes, default_inputs, invented
 from yard_sandbox.bridge.clouds import Cloud
@@ -20,7 +22,6 @@ from yard_sandbox.bridge.pool import Kind, Pool
 from yard_sandbox.bridge.shapes import BridgeError
 from yard_sandbox.bridge.store import Store
 from yard_sandbox.bridge.terraform import Complaint, HalfMade, Plan, State, Terraform
-from yard_sandbox.properties import UNKNOWN, Object, from_struct, reveal, show_path, to_struct
 
 Handler = Callable[["Plugin", Any, Any], Any]
 Diff = provider_pb2.DiffResponse

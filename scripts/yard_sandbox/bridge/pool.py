@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gpuyard.properties import Object
 from yard_sandbox.bridge import names, shapes
 from yard_sandbox.bridge.names import Node
 from yard_sandbox.bridge.shapes import BridgeError
 from yard_sandbox.bridge.terraform import Terraform
 from yard_sandbox.containers.ledger import Ledger
-from yard_sandbox.properties import Object
 
 MOST_KEPT = 2
 

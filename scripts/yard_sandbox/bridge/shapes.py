@@ -6,7 +6,7 @@ from typing import Any
 
 from tf.gen import tfplugin_pb2  # type: ignore[import-untyped]
 
-from yard_sandbox.properties import UNKNOWN
+from gpuyard.properties import UNKNOWN
 
 _Nested = tfplugin_pb2.Schema.NestedBlock
 _COLLECTIONS = {_Nested.LIST: "list", _Nested.SET: "set", _Nested.MAP: "map"}

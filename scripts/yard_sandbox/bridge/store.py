@@ -3,13 +3,13 @@
 import threading
 from typing import Any
 
-from gpuyard.changes.paths import dig
+from gpuyard.properties import UNKNOWN, Object
+from gpuyard.properties.paths import dig
 from yard_sandbox.bridge import invented
 from yard_sandbox.bridge.convert import to_pulumi
 from yard_sandbox.bridge.pool import Kind
 from yard_sandbox.bridge.shapes import BridgeError, Shape
 from yard_sandbox.bridge.terraform import Plan, State
-from yard_sandbox.properties import UNKNOWN, Object
 
 
 class Store:

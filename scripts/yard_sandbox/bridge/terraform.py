@@ -10,10 +10,10 @@ import grpc
 import msgpack
 from tf.gen import tfplugin_pb2 as wire  # type: ignore[import-untyped]
 
-from gpuyard.changes.paths import Path as PropertyPath
+from gpuyard.properties import UNKNOWN, Object
+from gpuyard.properties.paths import Path as PropertyPath
 from yard_sandbox.bridge.shapes import BridgeError, Shape, proposed
 from yard_sandbox.containers.ledger import Ledger
-from yard_sandbox.properties import UNKNOWN, Object
 
 HANDSHAKE = {
     "TF_PLUGIN_MAGIC_COOKIE": "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",

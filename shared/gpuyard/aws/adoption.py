@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
-from pulumi.runtime.proto.resource_pb2 import RESOURCE_MONITOR_FEATURE_RESOURCE_HOOKS
-from pulumi.runtime.settings import monitor_supports_feature
-from pulumi.runtime.sync_await import _sync_await
 
 from gpuyard.changes.steps import name_in
 from gpuyard.policy.resources import kind_of
 from gpuyard.runtime.deployed import deployed_state
+from gpuyard.runtime.engine import can_update_what_it_imports, value_now
 from gpuyard.stack import Stack
 
 
@@ -26,7 +24,7 @@ class Existing:
         """Its entry in the state, once it is adopted."""
 
     def __getitem__(self, name: str) -> Any:
-        return _sync_await(getattr(self._live, name).future())
+        return value_now(getattr(self._live, name))
 
     def has(self, kind: str) -> bool:
         """Whether the stack has given the file system a part of this kind."""
@@ -55,8 +53,7 @@ class Existing:
     def options(self, *, left_alone: Iterable[str], changed: Iterable[str]) -> dict[str, Any]:
         """Returns the options that import it. `left_alone` inputs keep their values, and `changed` ones get ours."""
         ignored = list(left_alone)
-        # Pulumi can update what it imports from 3.174. Hooks, from 3.182, are the nearest thing that it can be asked.
-        if not self.record and not monitor_supports_feature(RESOURCE_MONITOR_FEATURE_RESOURCE_HOOKS):
+        if not self.record and not can_update_what_it_imports():
             ignored += changed
             pulumi.log.warn(
                 f"This version of Pulumi can't change what it imports, so {self.id} gets gpuyard's tags, and the "

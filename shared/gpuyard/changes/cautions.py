@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from gpuyard.changes.inputs import each_at, number_at
 from gpuyard.changes.steps import Step
+from gpuyard.properties import each_at, number_at
 
 Test = Callable[[Step], bool]
 

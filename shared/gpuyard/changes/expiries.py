@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpuyard.changes.inputs import Inputs, at, each_at, number_at, plain
+from gpuyard.changes.inputs import Inputs, plain
+from gpuyard.properties import at, each_at, number_at
 from gpuyard.settings.units import DAY
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from gpuyard.changes import retention
 from gpuyard.changes.cautions import caution_of
-from gpuyard.changes.inputs import at, plain
+from gpuyard.changes.inputs import plain
 from gpuyard.changes.kinds import DATA, HOLDS, JOB, KNOWN, RENAMEABLE, RETENTION_RULES, STORES
 from gpuyard.changes.state import State
 from gpuyard.changes.steps import Step, name_in
 from gpuyard.contracts.base import COST_OUTPUT, HOLDS_DATA_OUTPUT
 from gpuyard.policy.resources import kind_of
+from gpuyard.properties import at
 
 Outputs = Mapping[str, Any]
 

@@ -1,38 +1,8 @@
-"""Reads inputs whose parts may be absent, unknown or secret, and whose objects have keys that a plugin added."""
+"""Compares a resource's inputs, whose objects have keys that a plugin added."""
 
 from typing import Any
 
-from gpuyard.changes.state import MASK
-from gpuyard.changes.steps import UNKNOWN
-
 Inputs = dict[str, Any]
-
-
-def at(value: Any, path: str) -> Any:
-    """None where the dotted path ends early, unless it ends at something hidden."""
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else value if is_hidden(value) else None
-    return value
-
-
-def each_at(value: Any, path: str) -> list[Any]:
-    found = at(value, path)
-    return found if isinstance(found, list) else [] if found in (None, "") else [found]
-
-
-def number_at(value: Any, path: str) -> float | None:
-    found = at(value, path)
-    return found if isinstance(found, int | float) else None
-
-
-def is_hidden(value: Any) -> bool:
-    return value in (UNKNOWN, MASK)
-
-
-def holds_hidden(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(holds_hidden, value.values() if isinstance(value, dict) else value))
-    return is_hidden(value)
 
 
 def plain(value: Any) -> Any:

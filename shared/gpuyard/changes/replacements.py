@@ -5,8 +5,9 @@
 
 from collections.abc import Iterator
 
-from gpuyard.changes.inputs import at, holds_hidden, plain
-from gpuyard.changes.steps import UNKNOWN, Step
+from gpuyard.changes.inputs import plain
+from gpuyard.changes.steps import Step
+from gpuyard.properties import UNKNOWN, at, holds_hidden
 
 FIXED = {
     "aws.cloudwatch.LogGroup": "logGroupClass name namePrefix",

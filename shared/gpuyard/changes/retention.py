@@ -6,10 +6,11 @@ from typing import Any
 
 from gpuyard.changes import expiries
 from gpuyard.changes.expiries import days_of
-from gpuyard.changes.inputs import Inputs, at, each_at, holds_hidden, is_hidden, number_at, plain
+from gpuyard.changes.inputs import Inputs, plain
 from gpuyard.changes.kinds import HOLDS
 from gpuyard.changes.steps import Step
 from gpuyard.limits.kubernetes import quantity
+from gpuyard.properties import at, each_at, holds_hidden, is_hidden, number_at
 from gpuyard.settings.units import DAY, GIB
 
 Check = Callable[[Inputs, Inputs], Iterator[str]]

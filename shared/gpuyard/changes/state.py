@@ -1,4 +1,4 @@
-"""A stack's state, as `pulumi stack export` gives it. A deploy waits for this import, so it needs nothing of ours."""
+"""A stack's state, as `pulumi stack export` gives it. A deploy waits for this import, so it stays light."""
 
 import hashlib
 import json
@@ -6,11 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuyard.properties import masked
+
 ROOT = "pulumi:pulumi:Stack"
 REFERENCE = "pulumi:pulumi:StackReference"
-SIGNATURE = "4dabf18193072939515e22adb298388d"
-SECRET = "1b47061264138c4ac30d75fd1eb44270"
-MASK = "[secret]"
 # What decides a deploy's steps. A secret's ciphertext differs with every write, so `modified` stands in for it.
 DECISIVE = ("urn", "id", "inputs", "outputs", "modified", "delete", "protect", "pendingReplacement", "taint")
 
@@ -59,11 +58,3 @@ class State:
     @property
     def pending_creations(self) -> list[str]:
         return [each["resource"]["urn"] for each in self.operations if each["type"] == "creating"]
-
-
-def masked(value: Any) -> Any:
-    if isinstance(value, list):
-        return [masked(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return MASK if value.get(SIGNATURE) == SECRET else {key: masked(item) for key, item in value.items()}

@@ -5,9 +5,6 @@ from typing import Any
 
 from gpuyard.policy.resources import kind_of
 
-UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
-"""Pulumi's stand-in for a value that only deployment will tell."""
-
 
 @dataclass
 class Step:

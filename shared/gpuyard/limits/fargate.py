@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuyard.errors import counted
+
 CPU_UNITS_PER_VCPU = 1024
 MIN_DISK_GIB, MAX_DISK_GIB = 21, 200
 """The range of `ephemeralStorage`; without it a task has 20 GiB."""
@@ -42,9 +44,10 @@ def problems(vcpus: float, memory_mib: int, gpus: int = 0) -> Iterator[str]:
     size = smallest_size(vcpus, memory_mib)
     fix = "The most it offers is 32 vCPUs with 244Gi."
     if size:
-        fix = f"The next size that it offers is {size[0]:g} vCPUs with {size[1] / 1024:g}Gi."
+        fix = f"The next size that it offers is {counted(size[0], 'vCPU')} with {size[1] / 1024:g}Gi."
     if vcpus in MEMORY_MIB:
-        yield f"With {vcpus:g} vCPUs Fargate takes {_choices(MEMORY_MIB[vcpus])}, not {memory_mib / 1024:g}Gi. {fix}"
+        choices = _choices(MEMORY_MIB[vcpus])
+        yield f"With {counted(vcpus, 'vCPU')} Fargate takes {choices}, not {memory_mib / 1024:g}Gi. {fix}"
     else:
         yield f"Fargate offers {', '.join(f'{cpus:g}' for cpus in MEMORY_MIB)} vCPUs, not {vcpus:g}. {fix}"
 

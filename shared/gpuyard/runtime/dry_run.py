@@ -13,16 +13,15 @@ from typing import Any
 
 import grpc
 import pulumi
-from google.protobuf import json_format
 from google.protobuf.empty_pb2 import Empty
-from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime.proto import callback_pb2, callback_pb2_grpc, engine_pb2, engine_pb2_grpc, provider_pb2
 from pulumi.runtime.proto import resource_pb2 as protocol
 from pulumi.runtime.proto import resource_pb2_grpc as service
 
-from gpuyard.changes.state import ROOT, masked
-from gpuyard.changes.steps import UNKNOWN
+from gpuyard.changes.state import ROOT
 from gpuyard.contracts.base import PLANNED_OUTPUTS
+from gpuyard.properties import UNKNOWN, masked
+from gpuyard.properties.structs import from_struct, to_struct
 from gpuyard.runtime.deployed import starting_command
 from gpuyard.runtime.forecast import PROVIDER, Forecast
 from gpuyard.runtime.relay import Relay
@@ -98,11 +97,11 @@ class _Monitor(service.ResourceMonitorServicer):
         if request.type == ROOT:
             self._known_to_engine.add(declared.urn)
         outputs = declared.outputs if request.custom or request.remote else {}
-        return protocol.RegisterResourceResponse(urn=declared.urn, id=declared.id, object=_struct(outputs))
+        return protocol.RegisterResourceResponse(urn=declared.urn, id=declared.id, object=to_struct(outputs))
 
     def RegisterResourceOutputs(self, request: protocol.RegisterResourceOutputsRequest, context: Any) -> Empty:
         if self._forecast.declared[request.urn].request.type == ROOT:
-            self._forecast.outputs = masked(json_format.MessageToDict(request.outputs))
+            self._forecast.outputs = masked(from_struct(request.outputs))
         return Empty()
 
     def ReadResource(self, request: protocol.ReadResourceRequest, context: Any) -> Any:
@@ -111,12 +110,12 @@ class _Monitor(service.ResourceMonitorServicer):
             self._known_to_engine.add(urn)
             return _passed_on(self._relay.ReadResource, request, context)
         earlier = {(each["urn"], each.get("id")): each.get("outputs") for each in self._forecast.state.resources}
-        return protocol.ReadResourceResponse(urn=urn, properties=_struct(earlier.get((urn, request.id)) or {}))
+        return protocol.ReadResourceResponse(urn=urn, properties=to_struct(earlier.get((urn, request.id)) or {}))
 
     def Invoke(self, request: protocol.ResourceInvokeRequest, context: Any) -> Any:
         if request.tok == "pulumi:pulumi:getResource":
             found = self._forecast.declared[request.args.fields["urn"].string_value]
-            answer = _struct({"urn": found.urn, "id": found.id, "state": found.outputs})
+            answer = to_struct({"urn": found.urn, "id": found.id, "state": found.outputs})
             return protocol.ResourceInvokeResponse(**{"return": answer})
         if self._use_real_provider(request, context):
             return _passed_on(self._relay.Invoke, request, context)
@@ -197,7 +196,3 @@ def _transform(request: protocol.RegisterResourceRequest, transform: callback_pb
         request.ignoreChanges[:], request.protect = answer.options.ignore_changes, answer.options.protect
         request.ClearField("aliases")
         request.aliases.extend(answer.options.aliases)
-
-
-def _struct(values: dict[str, Any]) -> Struct:
-    return json_format.ParseDict(values, Struct())

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf import json_format
 from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 
 from gpuyard.changes.inputs import Inputs, changed_keys, without_defaults
-from gpuyard.changes.paths import ignoring
 from gpuyard.changes.replacements import replacing_paths
-from gpuyard.changes.state import MASK, ROOT, State, masked
-from gpuyard.changes.steps import UNKNOWN, Step, name_in
+from gpuyard.changes.state import ROOT, State
+from gpuyard.changes.steps import Step, name_in
+from gpuyard.properties import MASK, UNKNOWN, masked
+from gpuyard.properties.paths import ignoring
+from gpuyard.properties.structs import from_struct
 
 PROVIDER = "pulumi:providers:"
 
@@ -55,7 +56,7 @@ class Forecast:
     def declare(self, request: RegisterResourceRequest) -> Declared:
         urn = self.urn(request.parent, request.type, request.name)
         old = next((self._old[each] for each in (urn, *self._aliases(request)) if each in self._old), {})
-        inputs, old_inputs = json_format.MessageToDict(request.object), without_defaults(old.get("inputs") or {})
+        inputs, old_inputs = from_struct(request.object), without_defaults(old.get("inputs") or {})
         if old:
             kept = ignoring(list(request.ignoreChanges), inputs, old_inputs)
             inputs = {key: value for key, value in kept.items() if value is not None}

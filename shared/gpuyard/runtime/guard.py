@@ -5,12 +5,12 @@ import os
 import pulumi
 from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 from pulumi.runtime.settings import SETTINGS
-from pulumi.runtime.sync_await import _sync_await
 
 from gpuyard.errors import Refusal
 from gpuyard.project import Context, ProjectSettings
 from gpuyard.runtime import budget, dry_run, losses, violations
 from gpuyard.runtime.deployed import deployed_state
+from gpuyard.runtime.engine import value_now
 from gpuyard.runtime.forecast import Forecast
 from gpuyard.runtime.references import full_name
 from gpuyard.runtime.relay import Relay
@@ -26,7 +26,7 @@ class Guard:
     def check(self, context: Context, settings: ProjectSettings) -> None:
         # The engine stores what --refresh found only with its next step, and a read is one that changes nothing.
         own = pulumi.StackReference("own-state", stack_name=full_name(context.project, context.stack_name))
-        _sync_await(own.urn.future())
+        value_now(own.urn)
         forecast = Forecast(deployed_state(), context.project, context.stack_name)
         self._rules = violations.Rules(context, forecast)
         dry_run.run(forecast, self._relay)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import pulumi
-from pulumi.runtime import rpc
-from pulumi.runtime.sync_await import _sync_await
 from pydantic import ValidationError
 
 from gpuyard.contracts.base import PLANNED_OUTPUTS, Contract
 from gpuyard.errors import Refusal
 from gpuyard.project import AnyContract, Context
+from gpuyard.properties import MASK, UNKNOWN
+from gpuyard.runtime.engine import value_now
 from gpuyard.runtime.yard_variables import PREVIEWED_OUTPUTS
 
 
@@ -59,9 +59,8 @@ class References:
             if deployed_outputs(project, self._context.stack_name) is None:
                 return {}, []
         reference = pulumi.StackReference(project, stack_name=full_name(project, self._context.stack_name))
-        # Zones and pools decide which resources there are, so the values are needed now rather than in an apply.
-        outputs = _sync_await(reference.outputs.future())
-        return outputs or {}, _sync_await(reference.secret_output_names.future()) or []
+        outputs = value_now(reference.outputs)
+        return outputs or {}, value_now(reference.secret_output_names) or []
 
     def _not_deployed(self, project: str) -> str:
         stack = f"{project}/{self._context.stack_name}"
@@ -96,7 +95,7 @@ def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
     outputs = json.loads(Path(path).read_text(encoding="utf-8")).get(project)
     if outputs is None:
         return None
-    return _with_unknowns(outputs), [name for name, value in outputs.items() if '"[secret]"' in json.dumps(value)]
+    return _with_unknowns(outputs), [name for name, value in outputs.items() if json.dumps(MASK) in json.dumps(value)]
 
 
 def _is_as_previewed(found: Contract) -> bool:
@@ -121,4 +120,4 @@ def _with_unknowns(value: Any) -> Any:
         return {key: _with_unknowns(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_with_unknowns(item) for item in value]
-    return pulumi.Output.from_input(pulumi.UNKNOWN) if value == rpc.UNKNOWN else value
+    return pulumi.Output.from_input(pulumi.UNKNOWN) if value == UNKNOWN else value

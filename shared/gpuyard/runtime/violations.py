@@ -4,20 +4,18 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.protobuf import json_format
-from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 
-from gpuyard.policy.host import wire
 from gpuyard.policy.host.bundle import rule_configs
 from gpuyard.policy.host.evaluation import RULE_FAILED, Evaluator, Report
 from gpuyard.policy.host.findings import Kind, classify
 from gpuyard.policy.host.names import pack_directories
 from gpuyard.policy.host.packs import is_ours, load_pack
 from gpuyard.policy.resources import Resource, StackView
-from gpuyard.policy.resources.values import Value
+from gpuyard.policy.resources.values import decode
 from gpuyard.policy.rules import Level
 from gpuyard.project import Context
+from gpuyard.properties.structs import from_struct
 from gpuyard.runtime.forecast import Declared, Forecast
 
 
@@ -40,7 +38,7 @@ class Rules:
             for declared in (each for each in self._forecast.declared.values() if each.request.custom):
                 request, resource = declared.request, self._resource(evaluator, declared, declared.inputs)
                 reports += evaluator.resource(resource)
-                resource.outputs = _value(declared.outputs | ({"id": declared.id} if declared.id else {}))
+                resource.outputs = decode(declared.outputs | ({"id": declared.id} if declared.id else {}))
                 resource.waits_for = tuple(request.dependencies)
                 resource.dependencies = {key: list(each.urns) for key, each in request.propertyDependencies.items()}
             reports += evaluator.whole_stack()
@@ -53,7 +51,7 @@ class Rules:
         urn = self._forecast.urn(request.parent, request.type, request.name)
         if not any(urn == waiting for waiting, _ in self._put_off):
             return []
-        declared, inputs = self._forecast.declared[urn], json_format.MessageToDict(request.object)
+        declared, inputs = self._forecast.declared[urn], from_struct(request.object)
         with self._one_at_a_time:
             reports = [
                 each
@@ -69,8 +67,8 @@ class Rules:
             urn=declared.urn,
             type=request.type,
             name=request.name,
-            inputs=_value(inputs),
-            provider=_value(provider.inputs if provider else {}),
+            inputs=decode(inputs),
+            provider=decode(provider.inputs if provider else {}),
             ignore_changes=tuple(request.ignoreChanges),
             delete_before_replace=request.deleteBeforeReplace,
             protect=request.protect,
@@ -90,7 +88,3 @@ def refusal(reports: Iterable[Report]) -> Iterator[str]:
 def warnings(reports: Iterable[Report]) -> Iterator[str]:
     """Why a rule may not do what is expected of it: its exemption has ended, or it raised an exception."""
     return (each.message for each in reports if each.policy == Kind.EXPIRED or RULE_FAILED in each.message)
-
-
-def _value(properties: dict[str, Any]) -> Value:
-    return wire.properties(json_format.ParseDict(properties, Struct()))

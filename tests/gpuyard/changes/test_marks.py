@@ -8,7 +8,8 @@ import pytest
 from gpuyard.changes.cautions import caution_of
 from gpuyard.changes.gate import address, danger_of
 from gpuyard.changes.state import State
-from gpuyard.changes.steps import UNKNOWN, Step
+from gpuyard.changes.steps import Step
+from gpuyard.properties import UNKNOWN
 from support.steps import with_defaults
 from yard.deploy import gate
 from yard.deploy.engine.results import StackResult, Status

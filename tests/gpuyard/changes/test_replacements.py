@@ -3,7 +3,7 @@
 import pytest
 
 from gpuyard.changes.replacements import FIXED
-from gpuyard.changes.steps import UNKNOWN
+from gpuyard.properties import UNKNOWN
 from yard_sandbox import tools
 from yard_sandbox.bridge.clouds import AWS, GCP
 from yard_sandbox.bridge.convert import to_terraform

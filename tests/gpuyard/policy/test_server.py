@@ -10,8 +10,8 @@ from pulumi.runtime.proto import analyzer_pb2 as protocol
 from pulumi.runtime.proto.analyzer_pb2_grpc import AnalyzerStub
 from pulumi_policy import deserialize, proxy
 
-from gpuyard.policy.host import wire
 from gpuyard.policy.host.server import Analyzer
+from gpuyard.properties import UNKNOWN_MARKERS
 from support.policies import ROOT
 
 VOLUME = "aws:ebs/volume:Volume"
@@ -72,7 +72,7 @@ def test_exemption_from_no_rule_is_refused(analyzer):
 
 
 def test_marks_of_unknowns_are_those_of_pulumis_own_sdk():
-    assert {mark for name, mark in vars(proxy).items() if name.startswith("UNKNOWN_")} == wire.UNKNOWN_MARKERS
+    assert {mark for name, mark in vars(proxy).items() if name.startswith("UNKNOWN_")} == UNKNOWN_MARKERS
 
 
 def test_every_call_of_the_protocol_is_answered():

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpuyard.changes.paths import ignoring
+from gpuyard.properties import UNKNOWN, secret
+from gpuyard.properties.paths import ignoring
 from yard_sandbox.bridge import changes, default_inputs, names
 from yard_sandbox.bridge.convert import BadInput, to_pulumi, to_terraform
 from yard_sandbox.bridge.names import Node
@@ -10,7 +11,6 @@ from yard_sandbox.bridge.pool import Kind
 from yard_sandbox.bridge.shapes import BridgeError, Shape, proposed
 from yard_sandbox.bridge.store import Store
 from yard_sandbox.bridge.terraform import Plan, State
-from yard_sandbox.properties import UNKNOWN, secret
 
 TEXT, FLAG = Shape("string"), Shape("bool")
 CHOSEN = Shape("string", settable=False, computed=True)

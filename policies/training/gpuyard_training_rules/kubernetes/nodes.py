@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuyard.errors import nearest
+from gpuyard.errors import counted, nearest
 from gpuyard.limits import gke
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.nodes import ACCELERATOR_LABEL
@@ -13,7 +13,6 @@ from gpuyard.policy.views.hosts import EKS_GROUP, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, GPU_FAMILY, NODE_POOL, NodePool, pools_in
 from gpuyard.policy.views.nodes import nodes_in
 from gpuyard.policy.views.pods import PODS, Pod, pods_of
-from gpuyard_training_rules.plurals import counted
 
 PLUGINS = ("k8s-device-plugin", "nvidia-gpu-device-plugin", "nvidia-device-plugin")
 DAEMON_SET = "kubernetes.DaemonSet"

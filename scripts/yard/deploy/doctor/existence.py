@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from botocore import xform_name
 from botocore.exceptions import BotoCoreError, ClientError
 
+from gpuyard.errors import counted
 from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.principals import SSO_PATH, SSO_SUFFIX_LENGTH
 from yard.clouds.aws import Account, code_of, refusal
 from yard.deploy.doctor.findings import BRISK, Finding, Status
-from yard.output.console import counted
 
 ABSENT = ("NotFound", "NoSuchEntity", "Malformed", "InvalidAMIID.Unavailable", "404")
 # Nothing checks these while it is deployed, so only jobs and people would fail.

@@ -8,11 +8,12 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from gpuyard.aws.hosts.reservations import BLOCK_ENDS_EARLY, BLOCK_MARKET
+from gpuyard.errors import counted
 from gpuyard.settings.costs import CostLine
 from yard.clouds.aws import Account
 from yard.deploy.doctor.existence import DEAD_STATES
 from yard.deploy.doctor.findings import Finding, Status
-from yard.output.console import counted, moment
+from yard.output.console import moment
 
 SOON = timedelta(days=1)
 Fault = tuple[Status, str, str]

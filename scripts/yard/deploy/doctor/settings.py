@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from gpuyard.contracts import CiAccess
-from gpuyard.errors import InvalidSettings
+from gpuyard.errors import InvalidSettings, counted
 from gpuyard.settings import layout, settings_file
 from yard.deploy.bootstrap.workplace import Workplace
 from yard.deploy.doctor.findings import Finding, Status
 from yard.deploy.github.access import declared
-from yard.output.console import counted
 from yard.repo import Repo
 from yard.repo.check import Checked
 

@@ -4,9 +4,10 @@ import json
 import re
 from typing import Any
 
-from gpuyard.changes.state import MASK, REFERENCE, ROOT, masked
+from gpuyard.changes.state import REFERENCE, ROOT
 from gpuyard.changes.steps import Step, name_in
 from gpuyard.policy.host.findings import classify
+from gpuyard.properties import MASK, masked
 from yard.deploy.engine.results import StackResult, Violation
 
 # The CLI's closing words, which add nothing to the error that came before them.

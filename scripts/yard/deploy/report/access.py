@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpuyard.changes.steps import UNKNOWN
+from gpuyard.errors import counted
+from gpuyard.properties import UNKNOWN
 from yard.deploy.engine.results import StackResult, Status
 from yard.deploy.report import grants
 from yard.deploy.report.grants import ANYONE, Grant
 from yard.deploy.report.parts import Code, Entry
-from yard.output.console import counted
 
 MOST_NAMED = 8
 ACCOUNT = re.compile(r"(?:arn:aws[a-z-]*:(?:iam|sts)::)?([0-9]{12})(?::.*)?")
@@ -18,7 +18,7 @@ PUBLIC, FOREIGN, PERSON, MACHINE = range(4)
 
 
 def changes(stacks: Iterable[StackResult], account: str | None) -> list[Entry]:
-    """`account` is the environment's own on AWS."""
+    """Lists who gains or loses what, outsiders first. `account` is the environment's own on AWS."""
     found = [line for stack in stacks if stack.status is not Status.SKIPPED for line in _lines(stack, account)]
     return [entry for _, entry in sorted(found, key=lambda line: line[0])]
 
@@ -45,7 +45,7 @@ def _lines(stack: StackResult, account: str | None) -> Iterator[tuple[int, Entry
             alike[who, is_denial, when, tuple(whats)].append(where)
         for (who, is_denial, when, listed), wheres in alike.items():
             rank = MACHINE if is_denial and is_new else _rank(who, when, account)
-            subject = (Code(stack.project), ": ", _code(who), ", of another AWS account," * (rank == FOREIGN))
+            subject = (Code(stack.project), ": ", _code(who), ", of another AWS account," if rank == FOREIGN else "")
             limit = (" when ", _code(when)) if when else ()
             yield rank, (*subject, *_predicate(listed, wheres, is_denial=is_denial, is_new=is_new), *limit, ".")
         for who, held in outlines.items():
@@ -73,7 +73,7 @@ def _few(names: Sequence[str]) -> Entry:
     # A wildcard grants the most, so it is never among those left out.
     listed = sorted(filter(None, names), key=lambda name: not name.endswith("*"))
     more = len(listed) - MOST_NAMED
-    return _code(", ".join(listed[:MOST_NAMED])), *[f" and {more} more"] * (more > 0)
+    return _code(", ".join(listed[:MOST_NAMED])), f" and {more} more" if more > 0 else ""
 
 
 def _code(text: str) -> Code:

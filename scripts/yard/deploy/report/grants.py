@@ -1,12 +1,16 @@
-"""What each kind of resource lets whom do."""
+"""Reads from a resource's inputs who it lets do what."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
-from gpuyard.changes.inputs import Inputs, at, each_at, is_hidden, plain
-from gpuyard.changes.steps import UNKNOWN, Step
+from gpuyard.changes.inputs import Inputs, plain
+from gpuyard.changes.steps import Step
+from gpuyard.policy.resources.statements import Condition, conditions, element, statements_of
+from gpuyard.policy.resources.unknowns import Unjudged
+from gpuyard.policy.resources.values import Value
+from gpuyard.properties import UNKNOWN, at, each_at, is_hidden
 
 ANYONE = "anyone"
 HIDDEN_POLICY = "a policy that can't be shown before the deploy"
@@ -23,65 +27,43 @@ class Grant:
 
 
 def of(step: Step, inputs: Inputs) -> set[Grant]:
-    """`inputs` is the step's before or after."""
+    """Returns what a resource grants. `inputs` is the step's before or after."""
     read = READERS.get(step.kind) or (_google if step.kind.lower().endswith(("iammember", "iambinding")) else None)
     return set(read(step, inputs)) if read and inputs else set()
 
 
 def _named(step: Step, inputs: Inputs, *keys: str) -> str:
-    """The cloud's name for it, or Pulumi's while that is unknown."""
+    """Returns the cloud's name for a resource, or Pulumi's while that is unknown."""
     return next((str(inputs[key]) for key in keys if inputs.get(key) not in (None, "", UNKNOWN)), step.name)
 
 
 def _policy(document: Any, *, holder: str = "", guarded: str = "") -> Iterator[Grant]:
-    """An IAM policy that `holder` carries, or one that `guarded` does, which names its principals."""
+    """Reads an IAM policy that `holder` carries, or one that `guarded` does, which names its principals."""
     try:
-        statements = each_at(json.loads(document) if isinstance(document, str) and document else document, "Statement")
-    except ValueError:
+        statements = statements_of(Value(document))
+    except Unjudged:
         yield Grant(holder or "someone", HIDDEN_POLICY, guarded)
         return
-    for statement in (each for each in statements if isinstance(each, dict)):
-        condition, principals = statement.get("Condition", {}), _listed(statement, "Principal")
-        if principals == ["*"] and (pinned := _pinned_principals(condition)):
-            principals, condition = pinned, condition | {"ArnEquals": {}}
-        when = _condition(condition)
+    for statement in (each for each in statements if each.entries()):
+        tests, principals = list(conditions(statement)), _listed(statement, "Principal")
+        if principals == ["*"] and (pin := _pin(tests)):
+            principals, tests = pin.values, [test for test in tests if test is not pin]
+        # Clouds give lists back in another order.
+        when = " and ".join(sorted(f"{key} {operator} {' or '.join(sorted(texts))}" for operator, key, texts in tests))
         places = [place for place in _listed(statement, "Resource") if not (guarded and place == "*")] or [guarded]
-        for who in [holder] if holder else principals:
-            for action in _listed(statement, "Action"):
-                for place in places:
-                    yield Grant(ANYONE if who == "*" else who, action, place, when, statement.get("Effect") == "Deny")
+        for who, action, place in product([holder] if holder else principals, _listed(statement, "Action"), places):
+            yield Grant(ANYONE if who == "*" else who, action, place, when, statement["Effect"].word() == "deny")
 
 
-def _pinned_principals(condition: Any) -> list[str]:
-    """Those that `*` comes to, when a condition names them exactly."""
-    test = condition.get("ArnEquals") if isinstance(condition, dict) else None
-    if not isinstance(test, dict) or test.keys() != {"aws:PrincipalArn"}:
-        return []
-    arns = _listed(test, "aws:PrincipalArn")
-    # ArnEquals takes wildcards and variables too.
-    return [] if set("*?$") & set("".join(arns)) else arns
+def _pin(tests: list[Condition]) -> Condition | None:
+    """Finds the test that narrows the principal `*` to exact ARNs. ArnEquals takes wildcards and variables too."""
+    pins = (test for test in tests if (test.operator, test.key) == ("ArnEquals", "aws:PrincipalArn"))
+    return next((pin for pin in pins if pin.values and not set("*?$") & set("".join(pin.values))), None)
 
 
-def _listed(statement: Inputs, key: str) -> list[str]:
-    def texts(value: Any) -> list[str]:
-        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-        return [str(value)] if parts is None else [text for part in parts for text in texts(part)]
-
-    if f"Not{key}" in statement:
-        return [f"all but {', '.join(texts(statement[f'Not{key}']))}"]
-    return texts(statement.get(key, []))
-
-
-def _condition(condition: Any) -> str:
-    """Clouds give back a list of one as its item, and lists in another order."""
-    tests = condition.items() if isinstance(condition, dict) else ()
-    return " and ".join(
-        sorted(
-            f"{key} {operator} {' or '.join(sorted(map(str, value if isinstance(value, list) else [value])))}"
-            for operator, keys in tests
-            for key, value in (keys.items() if isinstance(keys, dict) else ())
-        )
-    )
+def _listed(statement: Value, name: str) -> list[str]:
+    texts, excepting = element(statement, name)
+    return [f"all but {', '.join(texts)}"] if excepting else texts
 
 
 def _role(step: Step, inputs: Inputs) -> Iterator[Grant]:

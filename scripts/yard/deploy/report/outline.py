@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from gpuyard.changes.gate import address
 from gpuyard.changes.steps import Step, name_in
+from gpuyard.errors import counted
 from gpuyard.policy.host.findings import Kind
 from yard.deploy import gate
 from yard.deploy.engine.results import StackResult, Status, Violation
 from yard.deploy.report import values
 from yard.deploy.report.model import Report
 from yard.deploy.report.parts import Block, Code, Entry
-from yard.output.console import counted, dollars
+from yard.output.console import dollars
 
 PAST = {"create": "created", "update": "updated", "replace": "replaced", "delete": "deleted", "import": "imported"}
 MOST_VALUES = 20

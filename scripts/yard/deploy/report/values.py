@@ -1,4 +1,4 @@
-"""A step's changed values, each as old and new."""
+"""Lists a step's changed values, each as old and new."""
 
 import base64
 import contextlib
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from gpuyard.changes.state import MASK
-from gpuyard.changes.steps import UNKNOWN, Step
+from gpuyard.changes.steps import Step
+from gpuyard.properties import MASK, UNKNOWN
 from yard.deploy.engine.events import property_of
 
 LONGEST_VALUE = 160
@@ -40,7 +40,9 @@ def changes(step: Step) -> list[Change]:
         old, new = _bare(step.old_inputs.get(key)), _bare(step.inputs.get(key))
         differences = list(_between(key, *(map(_decoded, (old, new)) if key == "userData" else (old, new))))
         # Two secrets look alike.
-        found += differences or [Change(key, MASK, MASK)] * (key in named and MASK in json.dumps(new))
+        if not differences and key in named and MASK in json.dumps(new):
+            differences = [Change(key, MASK, MASK)]
+        found += differences
     return found
 
 
@@ -88,7 +90,7 @@ def _bare(value: Any) -> Any:
 
 
 def _parsed(value: Any) -> Any:
-    """Policies and containers are JSON documents within a text."""
+    """Parses a JSON document within a text, as policies and containers are."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -96,7 +98,7 @@ def _parsed(value: Any) -> Any:
 
 
 def _decoded(value: Any) -> Any:
-    """A launch template takes its script in Base64."""
+    """Decodes a script that is in Base64, as a launch template takes it."""
     with contextlib.suppress(ValueError, TypeError):
         return base64.b64decode(value, validate=True).decode()
     return value
@@ -110,4 +112,4 @@ def _shown(value: Any) -> str:
 
 
 def _cut(text: str) -> str:
-    return text[:LONGEST_VALUE] + "…" * (len(text) > LONGEST_VALUE)
+    return f"{text[:LONGEST_VALUE]}…" if len(text) > LONGEST_VALUE else text

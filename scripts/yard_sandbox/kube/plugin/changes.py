@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpuyard.changes.paths import Path, parse_path
 from gpuyard.limits.kubernetes import quantity
+from gpuyard.properties.paths import Path, is_within, parse_path
 from yard_sandbox.kube.api import Object
-from yard_sandbox.properties import is_within
 
 # The fields on which the official plugin replaces an object.
 REPLACING = {

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpuyard.changes.paths import dig
+from gpuyard.properties import UNKNOWN
+from gpuyard.properties.paths import dig
 from yard_sandbox.kube.api import Object
-from yard_sandbox.properties import UNKNOWN
 
 LOCATORS = ("kubeconfig", "context", "cluster")
 IDENTIFIER = "clusterIdentifier"

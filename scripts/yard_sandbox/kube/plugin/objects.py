@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 
-from gpuyard.changes.paths import dig, parse_path
+from gpuyard.properties import holds_unknown
+from gpuyard.properties.paths import dig, parse_path
 from yard_sandbox.kube import kueue
 from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
-from yard_sandbox.properties import holds_unknown
 
 FIELD_MANAGER = "pulumi-kubernetes"
 DEFAULT_TIMEOUT_SECONDS = 600

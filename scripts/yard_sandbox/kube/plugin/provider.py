@@ -13,14 +13,15 @@ import grpc
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
-from gpuyard.changes.paths import dig
 from gpuyard.errors import Refusal
+from gpuyard.properties import UNKNOWN, conceal, holds_unknown, reveal, secret
+from gpuyard.properties.paths import dig, show_path
+from gpuyard.properties.structs import from_struct, to_struct
 from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
 from yard_sandbox.kube.plugin import releases
 from yard_sandbox.kube.plugin.changes import Change, as_declared, changes
 from yard_sandbox.kube.plugin.configuration import changed_settings, is_on
 from yard_sandbox.kube.plugin.objects import NotReady, Objects, annotation
-from yard_sandbox.properties import UNKNOWN, conceal, from_struct, holds_unknown, reveal, secret, show_path, to_struct
 
 Response = provider_pb2.DiffResponse
 Handler = Callable[["Provider", Any, Any], Any]

@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf import empty_pb2
 from pulumi.runtime.proto import provider_pb2
 
-from yard_sandbox.properties import from_struct
+from gpuyard.properties.structs import from_struct
 
 TYPE = "kubernetes:helm.sh/v3:Release"
 FIXED = ("name", "namespace")

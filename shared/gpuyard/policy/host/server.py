@@ -16,18 +16,20 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf import empty_pb2, json_format
+from google.protobuf import empty_pb2
 from pulumi.runtime.proto import analyzer_pb2 as protocol
 from pulumi.runtime.proto import analyzer_pb2_grpc, plugin_pb2
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.host import exemptions, ownership, wire
+from gpuyard.policy.host import exemptions, ownership
 from gpuyard.policy.host.evaluation import Evaluator, Report, RuleConfig
 from gpuyard.policy.host.findings import NOTICES, Kind
 from gpuyard.policy.host.ownership import RunningStack, environment_of
 from gpuyard.policy.host.packs import Pack, load_pack
 from gpuyard.policy.resources import Resource, StackView
+from gpuyard.policy.resources.values import decode
 from gpuyard.policy.rules import Level, option_key
+from gpuyard.properties.structs import from_struct
 
 VERSION = "1.0.0"
 LARGEST_MESSAGE = 400 << 20
@@ -80,7 +82,7 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
         for name, config in request.policyConfig.items():
             # No rule repairs what it finds, so `remediate` is as strict as `mandatory`.
             level = levels.get(config.enforcementLevel, Level.MANDATORY)
-            options = json_format.MessageToDict(config.properties)
+            options = from_struct(config.properties)
             self._config[name] = RuleConfig(level, options, config.enforcementLevel == protocol.REMEDIATE)
         try:
             Evaluator(self._packs, StackView(""), self._config)
@@ -101,8 +103,8 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
             urn=request.urn,
             type=request.type,
             name=request.name,
-            inputs=wire.properties(request.properties),
-            provider=wire.properties(request.provider.properties),
+            inputs=decode(from_struct(request.properties)),
+            provider=decode(from_struct(request.provider.properties)),
             ignore_changes=tuple(request.options.ignoreChanges),
             delete_before_replace=request.options.deleteBeforeReplace,
             protect=request.options.protect,
@@ -112,7 +114,7 @@ class Analyzer(analyzer_pb2_grpc.AnalyzerServicer):
     def AnalyzeStack(self, request: protocol.AnalyzeStackRequest, context: Any) -> protocol.AnalyzeResponse:
         for state in request.resources:
             if resource := self._evaluator.stack.resources.get(state.urn):
-                resource.outputs = wire.properties(state.properties)
+                resource.outputs = decode(from_struct(state.properties))
                 resource.waits_for = tuple(state.dependencies)
                 resource.dependencies = {key: list(each.urns) for key, each in state.propertyDependencies.items()}
         return self._response(self._evaluator.whole_stack())

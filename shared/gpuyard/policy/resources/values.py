@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from gpuyard.policy.resources.unknowns import Misuse, Unjudged, separately
+from gpuyard.properties import MASK, UNKNOWN_MARKERS, Object, is_secret
 
 LARGEST_NUMBER = 1e18
 LARGEST_USER_DATA = 1 << 20
@@ -128,7 +129,7 @@ class Value:
 
     def __str__(self) -> str:
         if self.secret:
-            return "[secret]"
+            return MASK
         if self.unknown:
             return "[unknown]"
         if isinstance(self.raw, float):
@@ -245,6 +246,19 @@ class _Hidden(Value):
     @property
     def given(self) -> bool:
         raise Unjudged(self.path)
+
+
+def decode(properties: Object) -> Value:
+    """Wraps properties that are in Pulumi's encoding, with its marks turned into `UNKNOWN` and `Secret`."""
+
+    def marked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return Secret(marked(part.get("value"))) if is_secret(part) else {key: marked(part[key]) for key in part}
+        if isinstance(part, list):
+            return [marked(item) for item in part]
+        return UNKNOWN if part in UNKNOWN_MARKERS else part
+
+    return Value(marked(properties))
 
 
 def _untyped(raw: Any) -> Any:

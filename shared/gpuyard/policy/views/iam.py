@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gpuyard.policy.resources import Resource
+from gpuyard.policy.resources.statements import conditions, element, statements_of
 from gpuyard.policy.resources.unknowns import separately
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects
@@ -27,9 +28,9 @@ class Statement:
         return [action.lower() for action in self.spec["Action"].texts()]
 
     def covered(self, actions: Iterable[str]) -> list[str]:
-        """Those of `actions` that the statement is about."""
-        excepting = self.spec["NotAction"].given
-        patterns = [each.lower() for each in self.spec["NotAction" if excepting else "Action"].texts()]
+        """Returns those of `actions` that the statement is about."""
+        texts, excepting = element(self.spec, "Action")
+        patterns = [text.lower() for text in texts]
         return [each for each in actions if any(fnmatchcase(each.lower(), given) for given in patterns) != excepting]
 
     def principals(self, kind: str = "AWS") -> list[str]:
@@ -42,26 +43,23 @@ class Statement:
 
         A negation, or a test that passes when the key is absent, lets nearly everything through and is left out.
         """
-        found: dict[str, list[str]] = {}
-        for operator, tests in self.spec["Condition"].entries().items():
-            if not any(word in operator.lower() for word in ("not", "ifexists", "null", "forallvalues")):
-                for key, values in tests.entries().items():
-                    texts = [each.text() or str(each.raw) for each in values.items()]
-                    if texts and not any(text.strip("*") == "" or text in ("0.0.0.0/0", "::/0") for text in texts):
-                        found[key.lower()] = texts
-        return found
+        return {
+            key.lower(): texts
+            for _, key, texts in conditions(self.spec, skipping=("not", "ifexists", "null", "forallvalues"))
+            if texts and not any(text.strip("*") == "" or text in ("0.0.0.0/0", "::/0") for text in texts)
+        }
 
 
 def statements_in(resource: Resource, path: str) -> list[Statement]:
     found: list[Statement] = []
     for document in resource.inputs.walk(path):
         with separately():
-            found += [Statement(resource, spec) for spec in document.document()["Statement"].each()]
+            found += [Statement(resource, spec) for spec in statements_of(document)]
     return found
 
 
 def grants(label: str, paths: dict[str, str]) -> Subjects[Statement]:
-    """The statements that allow something, in the documents at these paths."""
+    """Selects the statements that allow something, in the documents at these paths."""
     return Subjects(
         label,
         tuple(paths),

@@ -10,7 +10,8 @@ import boto3
 import pytest
 import yaml
 
-from gpuyard.changes.state import ROOT, SECRET, SIGNATURE
+from gpuyard.changes.state import ROOT
+from gpuyard.properties import SECRET, SIGNATURE
 from support.cli import posing_as_current
 from support.lone_emulator import emulator
 from yard.clouds.target import Target

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuyard.changes.state import SECRET, SIGNATURE
+from gpuyard.properties import SECRET, SIGNATURE
 from yard.deploy.engine.events import Listener
 from yard.deploy.report import terminal, values
 from yard.deploy.report.model import Report

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from gpuyard.errors import counted
 from gpuyard.limits import batch
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
@@ -16,7 +17,6 @@ from gpuyard.policy.views.references import one_of, set_among
 from gpuyard.policy.views.roles import ROLE, trusts
 from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, QUEUE, BatchJob, is_spot
 from gpuyard_training_rules.aws.iam.roles import trust_problems
-from gpuyard_training_rules.plurals import counted
 
 DOCUMENTS = ("containerProperties", "nodeProperties", "ecsProperties")
 MATCHERS = ("onStatusReason", "onReason", "onExitCode")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuyard.errors import counted
 from gpuyard.limits import batch
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, rule
@@ -11,7 +12,6 @@ from gpuyard.policy.views.networks import Site, allows
 from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, BatchJob, Worker, is_spot
 from gpuyard_training_rules.aws.ec2.efa import uses_efa
 from gpuyard_training_rules.jobs.launchers import is_left_alone, launches_of
-from gpuyard_training_rules.plurals import counted
 
 MULTI_NODE_JOBS = Subjects(
     "multi-node Batch job definitions",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuyard.errors import counted
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
@@ -11,7 +12,6 @@ from gpuyard.policy.views.networks import SERVICE, Site
 from gpuyard.policy.views.references import one_of, set_among, text_if_known
 from gpuyard_training_rules.aws.iam.roles import permission_problems, role_at
 from gpuyard_training_rules.aws.vpc.routes import runs_on_fargate
-from gpuyard_training_rules.plurals import counted
 
 PROVIDER = "aws.ecs.CapacityProvider"
 SERVICES = resources(SERVICE)

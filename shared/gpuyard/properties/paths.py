@@ -44,3 +44,12 @@ def ignoring(paths: list[str], inputs: dict[str, Any], deployed: dict[str, Any])
     for path in paths:
         inputs = keep(inputs, deployed, parse_path(path))
     return inputs
+
+
+def show_path(path: Path) -> str:
+    steps = (f".{step}" if str(step).isidentifier() else f"[{json.dumps(step, ensure_ascii=False)}]" for step in path)
+    return "".join(steps).removeprefix(".")
+
+
+def is_within(path: Path, parent: Path) -> bool:
+    return len(path) >= len(parent) and all(wanted in ("*", step) for wanted, step in zip(parent, path, strict=False))
