@@ -1,4 +1,4 @@
-"""What is deployed is what was judged, whatever happens to the files, the state or the cloud meanwhile."""
+"""What is deployed is what was previewed, whatever happens to the files, the state or the cloud meanwhile."""
 
 import json
 

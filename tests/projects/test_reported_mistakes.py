@@ -45,9 +45,10 @@ def test_image_in_our_google_registry_needs_its_repository(yard):
 def test_team_named_after_google_gets_a_bucket_that_google_allows(yard):
     teams = ("google-research", "g00gle-research", "g-research")
     yard.set("environment", {f"teams.{team}": {} for team in teams})
-    buckets = yard.program("artifacts").outputs["gcp_checkpoint_buckets"]
-    assert not any("google" in name or "g00gle" in name for name in buckets.values())
-    assert len({buckets[team] for team in teams}) == 3
+    outputs = yard.program("artifacts").outputs
+    for buckets in (outputs["gcp_checkpoint_buckets"], outputs["gcp_code_buckets"]):
+        assert not any("google" in name or "g00gle" in name for name in buckets.values())
+        assert len({buckets[team] for team in teams}) == 3
 
 
 def test_image_in_another_regions_ecr_needs_a_way_out(yard):

@@ -44,7 +44,7 @@ class Changes:
 
 
 def upgrade(repo: Repo, replace: Collection[str]) -> Changes:
-    """Edits are given up only in the files and copies that `replace` names."""
+    """Brings the repo's files up to the installed version. Edits are given up only in what `replace` names."""
     if (repo.root / "shared/gpuyard").is_dir():
         raise Refusal("This repo holds gpuyard's own source, so git brings it up to date. Merge the newer version.")
     changes = _Comparison(repo, committed_files(repo.root), {Path(name).as_posix() for name in replace}).changes()
@@ -109,7 +109,7 @@ class _Comparison:
         return self.result
 
     def _is_wanted(self, folder: str) -> bool:
-        """Not one that the user has left out or removed, nor one of their own that has the name of a new one."""
+        """Whether the repo takes a folder: the user hasn't left it out, and has none of their own by that name."""
         exists = any((self.repo.root / folder / name).is_file() for name in ("Pulumi.yaml", "PulumiPolicy.yaml"))
         return exists == (folder in self.before.folders)
 
@@ -159,7 +159,7 @@ class _Comparison:
             self._remember(name)
 
     def _retire(self, name: str) -> None:
-        """An edited one becomes the user's own."""
+        """Removes a file that gpuyard no longer supplies. An edited one becomes the user's own."""
         if name not in self.tracked or _is_written_once(name):
             return
         gone = name in self.replace or not self._is_edited(name)

@@ -6,7 +6,7 @@ Inputs = dict[str, Any]
 
 
 def plain(value: Any) -> Any:
-    """Without plugins' keys and empty parts, in which declared and deployed values differ while meaning the same."""
+    """Drops plugins' keys and empty parts, in which declared and deployed values differ while meaning the same."""
     if isinstance(value, dict):
         pairs = ((key, plain(item)) for key, item in value.items() if not key.startswith("__"))
         return {key: item for key, item in pairs if item not in (None, "", [], {}, 0)}
@@ -14,7 +14,7 @@ def plain(value: Any) -> Any:
 
 
 def without_defaults(value: Any) -> Any:
-    """Deployed inputs as the program gave them. A plugin lists what it filled in under `__defaults`."""
+    """Returns deployed inputs as the program gave them. A plugin lists what it filled in under `__defaults`."""
     if isinstance(value, dict):
         added = ("__defaults", *(value.get("__defaults") or ()))
         return {key: without_defaults(item) for key, item in value.items() if key not in added}
@@ -22,7 +22,7 @@ def without_defaults(value: Any) -> Any:
 
 
 def changed_keys(before: Inputs, after: Inputs, deployed: Inputs) -> list[str]:
-    """Giving an input the value that the cloud had chosen for it is no change."""
+    """Lists the inputs that differ. Giving one the value that the cloud had chosen for it is no change."""
     old, new, live = plain(before), plain(after), plain(deployed)
     return sorted(
         key

@@ -53,7 +53,7 @@ package.main.main()
 
 @cache
 def program() -> str:
-    """All of the launcher as one file, for `python3 FILE COMMAND…`. Each line of a module is a line here too."""
+    """Returns the launcher as one file, for `python3 FILE COMMAND…`. Each line of a module is a line here too."""
     parts = ["import sys, types\n\nSOURCES = {\n"]
     for name in MODULES:
         lines = _source(f"{name}.py").splitlines(keepends=True)
@@ -62,14 +62,14 @@ def program() -> str:
 
 
 def words_on_aws() -> tuple[str, ...]:
-    """What goes before a job's command."""
+    """Returns the words that go before a job's command, and start the launcher."""
     return "sh", "-c", "\n".join(line.strip() for line in _code_of("start.sh")), "gpuyard"
 
 
 def variables_on_aws(
     region: str, code_bucket: str, job_uri: str, *, on_hosts: bool, stop_seconds: int
 ) -> dict[str, str]:
-    """What makes those words fetch the launcher. `stop_seconds` is the time from a notice or a SIGTERM to the end."""
+    """Returns the variables by which those words fetch the launcher. `stop_seconds` is the length of a notice."""
     variables = {
         "GPUYARD_BOOTSTRAP": _bootstrap(),
         "GPUYARD_LAUNCHER": f"{endpoint('s3', region)}/{code_bucket}/{S3_KEY}",
@@ -81,12 +81,12 @@ def variables_on_aws(
 
 
 def command_seconds(stop_seconds: int) -> int:
-    """The command's share of a notice. The rest is for copying what it has saved."""
+    """Returns the command's share of a notice. The rest is for copying what it has saved."""
     return stop_seconds * 2 // 3
 
 
 def endpoint(service: str, region: str) -> str:
-    return f"https://{service}.{region}.amazonaws.com{'.cn' * region.startswith('cn-')}"
+    return f"https://{service}.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
 
 
 def _bootstrap() -> str:
@@ -99,7 +99,7 @@ def is_whole_command(command: Sequence[str]) -> bool:
 
 
 def _code_of(name: str) -> list[str]:
-    """Without comments, since it counts against ECS's limit on a container's overrides."""
+    """Returns a file's lines without comments, since they count against ECS's limit on a container's overrides."""
     return [line for line in _source(name).splitlines() if line and not line.strip().startswith("#")]
 
 

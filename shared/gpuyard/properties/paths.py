@@ -28,7 +28,7 @@ def parse_path(text: str) -> Path:
 
 
 def ignoring(paths: list[str], inputs: dict[str, Any], deployed: dict[str, Any]) -> dict[str, Any]:
-    """The inputs, with the deployed value wherever changes are to be ignored."""
+    """Returns the inputs, with the deployed value wherever changes are to be ignored."""
 
     def keep(new: Any, old: Any, path: Path) -> Any:
         if not path:

@@ -74,7 +74,7 @@ class References:
 
 
 def deployed_outputs(project: str, stack: str) -> dict[str, Any] | None:
-    """Another stack's outputs, read without a StackReference. None if there is no such stack."""
+    """Reads another stack's outputs without a StackReference. Returns None if there is no such stack."""
     try:
         answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": full_name(project, stack)})
     except Exception as error:
@@ -89,7 +89,7 @@ def full_name(project: str, stack: str) -> str:
 
 
 def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
-    """What `yard preview` expects the project to export. An update never looks."""
+    """Reads what `yard preview` expects the project to export. An update never looks."""
     if not pulumi.runtime.is_dry_run() or not (path := os.environ.get(PLANNED_OUTPUTS)):
         return None
     outputs = json.loads(Path(path).read_text(encoding="utf-8")).get(project)
@@ -99,17 +99,17 @@ def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
 
 
 def _is_as_previewed(found: Contract) -> bool:
-    """No lock covers an upstream stack, so only the program can tell whether it got what was previewed."""
+    """Whether the outputs are those that were previewed. No lock covers an upstream stack."""
     path = os.environ.get(PREVIEWED_OUTPUTS)
-    judged = json.loads(Path(path).read_text(encoding="utf-8")).get(found.project) if path else None
+    previewed = json.loads(Path(path).read_text(encoding="utf-8")).get(found.project) if path else None
     try:
-        return judged is None or type(found).model_validate(judged) == found
+        return previewed is None or type(found).model_validate(previewed) == found
     except ValidationError:
         return False
 
 
 def _in_key_order(value: Any) -> Any:
-    """The engine and `yard` hand maps over in different orders, and a list made from one would seem to change."""
+    """Sorts maps by key. The engine and `yard` order them differently, and a list from one would seem to change."""
     if isinstance(value, dict):
         return {key: _in_key_order(value[key]) for key in sorted(value)}
     return [_in_key_order(item) for item in value] if isinstance(value, list) else value

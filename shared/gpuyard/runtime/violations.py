@@ -47,7 +47,7 @@ class Rules:
         return reports
 
     def on_real_values(self, request: RegisterResourceRequest) -> list[Report]:
-        """What the rules that were put off say of a resource, just before it is made."""
+        """Evaluates the rules that were put off, on a resource that is about to be made."""
         urn = self._forecast.urn(request.parent, request.type, request.name)
         if not any(urn == waiting for waiting, _ in self._put_off):
             return []
@@ -76,7 +76,7 @@ class Rules:
 
 
 def refusal(reports: Iterable[Report]) -> Iterator[str]:
-    """The lines that list the mandatory violations. There are none if nothing stops the deploy."""
+    """Yields the lines that list the mandatory violations. There are none if nothing stops the deploy."""
     if mandatory := [report for report in reports if report.level is Level.MANDATORY]:
         yield "This would break mandatory rules:"
         for report in mandatory:
@@ -86,5 +86,5 @@ def refusal(reports: Iterable[Report]) -> Iterator[str]:
 
 
 def warnings(reports: Iterable[Report]) -> Iterator[str]:
-    """Why a rule may not do what is expected of it: its exemption has ended, or it raised an exception."""
+    """Says why a rule may not do what is expected of it: its exemption has ended, or it raised an exception."""
     return (each.message for each in reports if each.policy == Kind.EXPIRED or RULE_FAILED in each.message)

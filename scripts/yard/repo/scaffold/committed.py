@@ -12,7 +12,9 @@ MOST_NAMES_SHOWN = 5
 def committed_files(root: Path) -> set[str]:
     """Refuses unless everything in `root` that git doesn't ignore is committed."""
     if changed := _listed(root, "status", "--porcelain", "--no-renames", "--untracked-files=normal"):
-        names = [entry[3:] for entry in changed[:MOST_NAMES_SHOWN]] + ["…"] * (len(changed) > MOST_NAMES_SHOWN)
+        names = [entry[3:] for entry in changed[:MOST_NAMES_SHOWN]]
+        if len(changed) > MOST_NAMES_SHOWN:
+            names.append("…")
         raise Refusal(
             f"There are uncommitted changes: {', '.join(names)}.\n"
             "Commit or stash them first, so that git can show the upgrade alone, and undo it."

@@ -26,12 +26,12 @@ class Copy:
         return {name: files[name] for name in files if self._in_package(name) or name == f"{self.folder}/__main__.py"}
 
     def edits(self, tracked: Collection[str]) -> list[str]:
-        """The files that were changed, deleted or added, but for added rules that can do without the copy."""
+        """Lists the files that were changed, deleted or added, but for added rules that can do without the copy."""
         changed = [name for name, digest in self.code.items() if record.digest_of_file(self.root / name) != digest]
         return sorted({*changed, *self._added(tracked)}.difference(self.own_rules(tracked)))
 
     def own_rules(self, tracked: Collection[str]) -> list[str]:
-        """The files added to a pack that import none of its copied modules. They can run beside the installed pack."""
+        """Lists the files added to a pack that import none of its copied modules, and so can run without it."""
         copied = {f"{self.package}.{Path(name).stem}" for name in self.code}
         return [name for name in self._added(tracked) if self.is_pack and copied.isdisjoint(self._imports(name))]
 

@@ -66,7 +66,7 @@ class Tailor:
     choices: Choices
 
     def values(self, project: str) -> Values:
-        """By key, without the project's name in front."""
+        """Returns a project's settings by key, without its name in front."""
         config = _example(layout.stack_file(project, EXAMPLE))["config"] if has_example(project) else {}
         values = {key.partition(":")[2]: value for key, value in config.items()}
         values = {key: value for key, value in values.items() if key not in {"aws", "gcp"} - self.environment.clouds}
@@ -100,7 +100,7 @@ class Tailor:
         return found
 
     def _settings(self, project: str) -> ProjectSettings:
-        """The defaults, if the user's --repository is at fault. That is reported when the files are checked."""
+        """Returns the settings, or the defaults if --repository is at fault, which the later check reports."""
         result = validate(_model(project), self.values(project))
         return result.model or _model(project).model_construct()
 
@@ -118,7 +118,7 @@ def has_example(project: str) -> bool:
 
 
 def context_for(projects: Iterable[str], clouds: Iterable[str], given: str | None) -> str | None:
-    """Without Google there is no gke-cluster, so k8s-jobs can only mean a cluster of the user's own."""
+    """Chooses the `context` of k8s-jobs. Without Google, that project can only mean a cluster of the user's own."""
     return given or (EXAMPLE_CONTEXT if "k8s-jobs" in projects and "gcp" not in clouds else None)
 
 
@@ -135,7 +135,7 @@ def write_environment_file(root: Path, name: str, values: Values) -> None:
 
 
 def _as_yaml(document: Values, *, inline: bool = True) -> str:
-    """`inline` gives the innermost sections one line each."""
+    """Writes settings as YAML. `inline` gives the innermost sections one line each."""
     return yaml.safe_dump(document, sort_keys=False, default_flow_style=None if inline else False, width=120)
 
 
@@ -155,7 +155,7 @@ def _for_any_cluster(job: Values) -> Values:
 
 
 def _holds_named_things(value: object) -> bool:
-    """As `pools`, `jobs` and `hosts` do."""
+    """Whether a section's keys are names that the user chooses, as in `pools`, `jobs` and `hosts`."""
     return isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values())
 
 

@@ -9,7 +9,7 @@ RELATIVE_LINK = re.compile(r"\[(?P<text>[^][]+)\]\((?P<path>[^():#\s]+)(#[^()\s]
 
 
 def fitted(name: str, page: str, files: Collection[str]) -> str:
-    """A link to what isn't among `files` becomes its text."""
+    """Returns a page without what is about the source. A link to what isn't among `files` becomes its text."""
 
     def link(found: re.Match[str]) -> str:
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), found["path"]))

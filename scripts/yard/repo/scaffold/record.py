@@ -39,7 +39,7 @@ def installed_version() -> str:
 
 @cache
 def of_first_release() -> Record:
-    """Version 0.1.0 kept no record, and wrote the same files into every repo."""
+    """Returns the record of a repo from 0.1.0, which kept none and wrote the same files into every repo."""
     return Record.model_validate_json(Path(__file__).with_name("first_release.json").read_bytes())
 
 
@@ -70,13 +70,13 @@ def version_warnings(root: Path) -> Iterator[Problem]:
 
 
 def digest(text: str) -> str:
-    """The tables that `yard schemas` fills are no edit."""
+    """Digests a text without the tables that `yard schemas` fills, which are no edit."""
     without_tables = with_table(with_table(text, "settings", ""), "outputs", "")
     return hashlib.sha256(without_tables.encode()).hexdigest()[:16]
 
 
 def digest_of_file(path: Path) -> str | None:
-    """Nor are line endings and a byte order mark, which git and editors change unasked."""
+    """Digests a file without its line endings and byte order mark, which git and editors change unasked."""
     return digest(path.read_text(encoding="utf-8-sig", errors="replace")) if path.is_file() else None
 
 
@@ -85,6 +85,6 @@ def digests(texts: dict[str, str]) -> dict[str, str]:
 
 
 def folder_of(name: str) -> str | None:
-    """The project or pack that a path belongs to, such as `projects/network`."""
+    """Returns the project or pack that a path belongs to, such as `projects/network`."""
     parts = name.split("/")
     return "/".join(parts[:2]) if parts[0] in ("projects", "policies") and len(parts) > 2 else None

@@ -13,7 +13,7 @@ LOCK = "requirements.lock"
 
 
 def of_gpuyard(extras: str = "") -> str:
-    """Where this gpuyard came from, so that CI installs the same."""
+    """Returns a requirement that names where this gpuyard came from, so that CI installs the same."""
     installed = distribution("gpuyard")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if not origin:
@@ -27,14 +27,14 @@ def of_gpuyard(extras: str = "") -> str:
 
 
 def merged(lock: str, newer: str) -> str:
-    """The pins of `newer`, and those of `lock` for the other packages, in the order in which uv writes them."""
+    """Joins the pins of `newer` with those of `lock` for the other packages, in the order that uv writes."""
     replaced = set(map(_package, newer.splitlines()))
     others = [line for line in lock.splitlines() if _package(line) not in {*replaced, ""}]
     return "".join(f"{line}\n" for line in sorted([*others, *newer.splitlines()], key=_package))
 
 
 def pointed_here(own: str, supplied: str) -> str:
-    """A user's requirements, with gpuyard's line replaced by the one in `supplied`, and what else they lack of it."""
+    """Replaces gpuyard's line in a user's requirements by the one in `supplied`, and adds what else they lack."""
     ours = {_package(line): line for line in supplied.splitlines() if _package(line)}
     lines = [ours["gpuyard"] if _package(line) == "gpuyard" else line for line in own.splitlines()]
     lines += [line for package, line in ours.items() if package not in set(map(_package, lines))]
@@ -42,7 +42,7 @@ def pointed_here(own: str, supplied: str) -> str:
 
 
 def link_environment(folder: Path) -> None:
-    """Pulumi runs projects and packs with the Python in .venv. This one serves until `make install`."""
+    """Links .venv to this Python, since Pulumi runs projects and packs with it. It serves until `make install`."""
     if (folder / ".venv").exists():
         return
     if sys.prefix == sys.base_prefix:
@@ -52,6 +52,6 @@ def link_environment(folder: Path) -> None:
 
 
 def _package(line: str) -> str:
-    """Empty for a comment or an option."""
+    """Returns the package that a line names, or nothing for a comment or an option."""
     name = re.match(r"[A-Za-z0-9][\w.-]*", line)
     return canonicalize_name(name[0]) if name else ""

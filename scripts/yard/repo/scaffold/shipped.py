@@ -17,13 +17,13 @@ PROJECT_FILES = ("Pulumi.yaml", "__main__.py", "README.md", "*.sh")
 
 
 def example() -> Repo:
-    """A wheel carries it beside the packages. In a checkout, it is the checkout."""
+    """Finds the example repo. A wheel carries it beside the packages, and in a checkout it is the checkout."""
     packages = Path(__file__).resolve().parents[3]
     return Repo(shipped if (shipped := packages / "yard_template").is_dir() else packages.parent)
 
 
 def files(projects: Iterable[str], environment: str) -> dict[str, str]:
-    """Texts by path, for a repo that has `projects`. Its README and Makefile start from `environment`."""
+    """Returns texts by path, for a repo that has `projects`. Its README and Makefile start from `environment`."""
     root = example().root
     sources = [path for folder in COPIED_FOLDERS for path in (root / folder).rglob("*") if _is_content(path)]
     sources += [

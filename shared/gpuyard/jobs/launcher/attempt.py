@@ -1,4 +1,4 @@
-"""One start of the job's command: stopping it in good time, and judging what it leaves in CHECKPOINT_DIR."""
+"""One start of the job's command: stopping it in good time, and storing what it leaves in CHECKPOINT_DIR."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Attempt:
         return self._code
 
     def _signal_between_saves(self, waited: float) -> None:
-        """A program without a handler dies on the spot, so a save that is under way gets some time to finish."""
+        """Signals the command once a save under way has had time to end, since one with no handler dies at once."""
         look = self._folder.look() if self._folder else {"settled": True}
         if not look["settled"]:
             if waited < min(self._grace / 4, NEVER if look["writing"] else QUIET_SECONDS + 1):

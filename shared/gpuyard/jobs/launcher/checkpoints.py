@@ -72,11 +72,11 @@ class Folder:
         }
 
     def newest(self) -> float:
-        """When a checkpoint's file was last written, by the wall clock."""
+        """Returns when a checkpoint's file was last written, by the wall clock."""
         return max((self._seen[name].modified for name in _checkpoints(list(self._seen))), default=0) / 1e9
 
     def freeze(self) -> dict[str, Any]:
-        """Hard links keep what the last look saw, though the command renames and deletes files meanwhile."""
+        """Makes hard links to the files, which last though the command renames and deletes them meanwhile."""
         shutil.rmtree(self._stage, ignore_errors=True)
         self._frozen = self._seen
         try:
@@ -89,7 +89,7 @@ class Folder:
         return {"whole": self._is_as_frozen()}
 
     def send(self) -> dict[str, Any]:
-        """The manifest's entries for what has changed, with None for what is gone."""
+        """Stores what has changed, and returns its entries for the manifest, with None for what is gone."""
 
         def entry(name: str) -> dict[str, Any] | None:
             if (version := self._frozen.get(name)) is None:
@@ -151,7 +151,7 @@ class Folder:
         return found
 
     def _is_rewritten(self, changed: list[str]) -> bool:
-        """A trainer that saves more often than QUIET_SECONDS would otherwise never be between saves."""
+        """Whether a new save has begun. A trainer that saves more often than QUIET_SECONDS is never quiet."""
         if len(changed) != 1 or changed[0] not in self._seen:
             return False
         name, now = changed[0], self._seen[changed[0]]
@@ -163,7 +163,7 @@ class Folder:
         return len(self._closed) == REWRITES
 
     def _is_as_frozen(self) -> bool:
-        """A file that is overwritten in place changes under its link too."""
+        """Whether the frozen files are unchanged. One that is overwritten in place changes under its link too."""
         names = [name for name in _checkpoints(_differences(self._frozen, self._saved)) if name in self._frozen]
         return all(_version((self._stage / name).lstat()) == self._frozen[name] for name in names)
 

@@ -26,7 +26,7 @@ def own_pod() -> Any:
 
 
 def call(method: str, path: str, body: Any = None, **query: str) -> Any:
-    """`path` is within the pod's namespace. A PATCH makes the object or replaces it."""
+    """Calls the API at `path` within the pod's namespace. A PATCH makes the object or replaces it."""
     folder = Path(os.environ["GPUYARD_CLUSTER"])
     # Python 3.13's default context refuses the authorities of many clusters.
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

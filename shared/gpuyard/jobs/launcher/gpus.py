@@ -27,7 +27,7 @@ SPINNING_POWER = 0.35
 
 
 def _ask(question: str) -> tuple[int, list[list[float | None]]]:
-    """The exit code, and a row for each GPU."""
+    """Runs nvidia-smi, and returns its exit code and a row for each GPU."""
     program = shutil.which("nvidia-smi", path=os.pathsep.join([os.environ.get("PATH", ""), GKE_PROGRAMS]))
     with suppress(OSError, subprocess.TimeoutExpired):
         if program:

@@ -35,12 +35,12 @@ class Lease:
             threading.Thread(target=self._repeat, daemon=True).start()
 
     def note_loss(self) -> None:
-        """A peer has lost its node, so this worker's work since the last checkpoint is lost too."""
+        """Records that a peer has lost its node, so this worker's work since the last checkpoint is lost too."""
         if cluster.is_there():
             self._losses.append((last_save(), time.time()))
 
     def close(self, *, finished: bool) -> None:
-        """A report that doesn't arrive mustn't harm the job."""
+        """Sends the last report. If it doesn't arrive, the job isn't harmed."""
         if cluster.is_there():
             with self._lock, suppress(*cluster.TROUBLE):
                 self._is_closed = True
@@ -69,7 +69,7 @@ class Lease:
         cluster.call("PATCH", f"leases/{metadata['name']}", lease, fieldManager="launcher", force="true")
 
     def _repeat(self) -> None:
-        """A node can vanish without warning, and the command may use all the time that a warning gives."""
+        """Reports at intervals, since a node can vanish without warning, or the command use up a warning's time."""
         while True:
             with self._lock, suppress(*cluster.TROUBLE):
                 if self._is_closed:
@@ -81,7 +81,7 @@ class Lease:
 
 
 def last_save() -> float:
-    """When the newest checkpoint file was written, or 0. A mounted bucket is slow, so high numbers are tried first."""
+    """Returns when the newest checkpoint was written, or 0. A mounted bucket is slow, so high numbers go first."""
     root, newest, deadline = os.environ.get("CHECKPOINT_DIR", ""), 0.0, time.monotonic() + SEARCH_SECONDS
     for folder, folders, files in os.walk(root):
         for names in (folders, files):
@@ -96,7 +96,7 @@ def last_save() -> float:
 
 
 def _is_overdue(pod: Any) -> bool:
-    """The kubelet ends a pod at its timeout with the same signal as at a preemption."""
+    """Whether the pod has reached its timeout, at which it gets the same signal as at a preemption."""
     began = pod["status"].get("startTime") or pod["metadata"]["creationTimestamp"]
     age = time.time() - datetime.strptime(began, "%Y-%m-%dT%H:%M:%S%z").timestamp()
     return terminated.is_set() and age >= pod["spec"].get("activeDeadlineSeconds", float("inf"))

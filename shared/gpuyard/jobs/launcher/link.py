@@ -35,7 +35,7 @@ class Link:
             self.close()
 
     def receive(self, seconds: float = 0) -> dict[str, Any]:
-        """The next message, or an empty one if there is none yet."""
+        """Returns the next message, or an empty one if there is none yet."""
         try:
             if b"\n" not in self._unread and not self.lost and select.select([self._socket], [], [], seconds)[0]:
                 data = self._socket.recv(1 << 20)
@@ -70,7 +70,7 @@ class Reception:
         self._strangers: list[Link] = []
 
     def arrivals(self) -> list[tuple[dict[str, Any], Link]]:
-        """Those since the last call, each with its greeting."""
+        """Returns the workers that have connected since the last call, each with its greeting."""
         if select.select([self._listener], [], [], TICK)[0]:
             with suppress(OSError):
                 self._strangers.append(Link(self._listener.accept()[0]))

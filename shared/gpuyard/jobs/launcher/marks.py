@@ -45,7 +45,7 @@ def mark_node() -> bool:
 
 
 def mark_beside(pod: Any) -> dict[str, Any]:
-    """It runs the worker's image, which the node has. It ends with a reboot, which clears most faults."""
+    """Describes a pod that marks the worker's node as bad until a reboot. It runs an image that the node has."""
     container = {
         "name": "mark",
         "image": next(each["image"] for each in pod["spec"]["containers"] if each["name"] == "worker"),

@@ -68,7 +68,8 @@ class Mirror:
             self._files = json.loads(self._bucket.read(self._manifest))["files"]
         self.folder.restore(self._files)
         if self._files:
-            say(f"restored {len(self._files)} file{'s' * (len(self._files) > 1)} from {self._bucket.address}")
+            files = "files" if len(self._files) > 1 else "file"
+            say(f"restored {len(self._files)} {files} from {self._bucket.address}")
 
     def start(self) -> None:
         self.folder.ending, self.failure = None, ""

@@ -16,7 +16,7 @@ DYING_SECONDS = 60
 
 
 def adopt_orphans() -> None:
-    """torchrun starts each rank in a session of its own, so only their ancestry leads to them once it is gone."""
+    """Makes this process the parent of orphans. Nothing else leads to torchrun's ranks once it is gone."""
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
 
@@ -51,7 +51,7 @@ def loads_data(pid: int) -> bool:
 
 
 def open_for_writing(folder: Path) -> list[str]:
-    """The files in `folder` that the command's processes are writing, relative to it."""
+    """Lists the files in `folder` that the command's processes are writing, relative to it."""
     found = []
     for pid in descendants():
         with suppress(OSError):
@@ -78,7 +78,7 @@ class Command:
             self._code = NOT_FOUND
 
     def terminate(self) -> None:
-        """PyTorch raises in a trainer whose data loader dies, before it can save, so those are left alone."""
+        """Sends SIGTERM, but not to data loaders: a trainer whose loader dies raises before it can save."""
         self._stopping = True
         family = descendants()
         others = [pid for pid in family if not loads_data(pid)]
@@ -91,7 +91,7 @@ class Command:
         return None
 
     def kill(self) -> None:
-        """What is left behind would hold the GPUs and the port through the next attempt."""
+        """Kills all of the command. What was left would hold the GPUs and the port through the next attempt."""
         self._signal_group(signal.SIGKILL)
         deadline = time.monotonic() + DYING_SECONDS
         while self._reap() and time.monotonic() < deadline:
@@ -101,7 +101,7 @@ class Command:
             time.sleep(TICK / 10)
 
     def poll(self) -> int | None:
-        """The exit status, once nothing of the command is left."""
+        """Returns the exit status, once nothing of the command is left."""
         was_running, some_left = self._code is None, self._reap()
         if self._code is None or not some_left:
             return self._code

@@ -29,7 +29,7 @@ class Reporter:
             threading.Thread(target=self._repeat, daemon=True).start()
 
     def send(self) -> None:
-        """A report that doesn't arrive mustn't harm the job."""
+        """Sends the usage record. If it doesn't arrive, the job isn't harmed."""
         if not self._address.netloc:
             return
         report = {

@@ -16,7 +16,7 @@ KEPT_SECONDS = 300
 
 
 def signed(service: str, method: str, url: str, more: dict[str, str], body: bytes | None = None) -> dict[str, str]:
-    """The headers, by signature version 4. The URL's query must be sorted, and only S3 takes an unsigned body."""
+    """Returns headers by signature version 4. The URL's query must be sorted, and only S3 takes an unsigned body."""
     keys, now = _credentials(int(time.monotonic() / KEPT_SECONDS)), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     address, payload = urlsplit(url), "UNSIGNED-PAYLOAD" if body is None else hashlib.sha256(body).hexdigest()
     own = {"host": address.netloc, "x-amz-content-sha256": payload, "x-amz-date": now}

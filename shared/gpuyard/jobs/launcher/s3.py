@@ -34,7 +34,7 @@ class Bucket:
         self._parts = ThreadPoolExecutor(STREAMS)
 
     def has(self, key: str) -> bool:
-        """By listing, since a role that may list only its own folder can't tell a missing object from a denied one."""
+        """Whether an object exists. It lists, since to a narrow role a missing object looks like a denied one."""
         answer = self._call("GET", None, {"list-type": "2", "prefix": self._prefix + key, "max-keys": "1"})[1]
         return ElementTree.fromstring(answer).findtext(".//{*}Key") == self._prefix + key
 
@@ -101,7 +101,7 @@ class Bucket:
     ) -> tuple[Any, bytes]:
         path = quote(os.fsencode(f"/{self._name}" + ("" if key is None else f"/{self._prefix}{key}")))
         asked = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted((query or {}).items()))
-        url = f"{self._endpoint.scheme}://{self._endpoint.netloc}{path}" + f"?{asked}" * bool(asked)
+        url = f"{self._endpoint.scheme}://{self._endpoint.netloc}{path}" + (f"?{asked}" if asked else "")
         sized = {"Content-Length": str(size), "Content-Type": "application/octet-stream"} if body else {}
         for tried in range(TRIES):
             time.sleep((2**tried - 1) / 4)

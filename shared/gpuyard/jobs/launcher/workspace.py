@@ -20,7 +20,7 @@ OPENING_SECONDS = 5
 
 
 def scratch() -> Path:
-    """A new folder. The host opens a job's /scratch to every user a moment after it is made."""
+    """Makes a new folder. The host opens a job's /scratch to every user a moment after it is made."""
     wanted = os.environ.get("GPUYARD_SCRATCH")
     deadline = time.monotonic() + OPENING_SECONDS
     while wanted and not os.access(wanted, os.W_OK) and time.monotonic() < deadline:
@@ -48,7 +48,7 @@ def unpack(address: str, into: Path) -> None:
 
 
 def install(requirements: str, into: Path) -> None:
-    """Into a layer over the image's packages: they count as installed, and need not be writable."""
+    """Installs into a layer over the image's packages, which count as installed and need not be writable."""
     layer = into / "python"
     venv.create(layer, symlinks=True)
     packages = layer / "lib/python{}.{}/site-packages".format(*sys.version_info)
