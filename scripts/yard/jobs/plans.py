@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from gpuyard.errors import Problem, Refusal, counted
 from gpuyard.jobs.model import Job, Mode
@@ -32,7 +32,6 @@ class Grid:
     id: str
     """The run's id, or what the ids of a grid's runs start with."""
     requests: list[Request]
-    points: list[dict[str, str]]
     absent_script: str | None = None
     """A script that the command names and the code lacks. The image may have it, so it is only warned of."""
 
@@ -52,16 +51,17 @@ def plan(
             "the environment once with `yard up`. Until then, its runs can still be listed, fetched and cancelled."
         )
     job = backend.in_queue(job, given.queue) if given.queue else job
-    declared, points = backend.declared(job), given.points()
+    declared = backend.declared(job)
     common = f"{stem(job.name)}-{''.join(secrets.choice(ID_CHARACTERS) for _ in range(6))}"
+    origin: dict[str, Any] = {"code": code.digest, **vars(code.origin)} if code else {}
     requests, problems = [], list[Problem]()
-    for index, point in enumerate(points):
+    for index, point in enumerate(given.points()):
         run = f"{common}-{index}" if given.sweep else common
         settings = given.applied(job, declared, point)
         own = {"CHECKPOINT_URI": f"{job.checkpoint_uri}/{run}"} if job.checkpoint_uri else {}
         need = Need(settings.cpus or job.cpus, (settings.memory or 0) // MIB, settings.gpus)
         variables = own | given.variables(point)
-        origin = {"code": code.digest, "commit": code.origin.commit, "dirty": code.origin.dirty} if code else {}
+        price = usd_per_worker(job, need, environment)
         request = Request(
             id=run,
             job=job,
@@ -74,14 +74,7 @@ def plan(
             image=given.image,
             env=variables,
             code=code,
-            record=Record.model_validate(
-                {
-                    "point": point,
-                    "results": variables.get("CHECKPOINT_URI"),
-                    "usd_per_hour": usd_per_worker(job, need, environment),
-                    **origin,
-                }
-            ),
+            record=Record(point=point, results=variables.get("CHECKPOINT_URI"), usd_per_hour=price, **origin),
         )
         if given.image:
             problems += [
@@ -93,7 +86,7 @@ def plan(
     if problems:
         raise refusal(problems)
     script = next(filter(RELATIVE_SCRIPT.fullmatch, requests[0].command or declared.command), None)
-    return Grid(common, requests, points, script if script and code and not code.holds(script) else None)
+    return Grid(common, requests, script if script and code and not code.holds(script) else None)
 
 
 def _code_problems(job: Runnable, settings: Job, code: Archive) -> Iterator[Problem]:
@@ -161,7 +154,9 @@ class Price:
     def of(cls, requests: Sequence[Request], environment: Environment) -> "Price":
         request = requests[0]
         seconds = request.timeout_seconds and request.timeout_seconds * (request.job.retries + 1)
-        return cls(times(request.workers * len(requests), _of_a_worker(request, environment)), seconds)
+        return cls(
+            times(request.workers * len(requests), _of_a_worker(request.job, need_of(request), environment)), seconds
+        )
 
     @property
     def most_usd(self) -> float | None:
@@ -183,7 +178,7 @@ class Price:
 def usd_per_worker(job: Runnable, need: Need, environment: Environment) -> float | None:
     """Prices a worker's hour as its share of the cheapest host that fits: its largest share of any one resource."""
     if isinstance(job, AwsJob) and job.on_fargate:
-        return _of_a_worker(Request("", job, 1, need.gpus, need.vcpus, need.memory_mib, None), environment)
+        return _of_a_worker(job, need, environment)
     fitting = [host for host in job.hosts if host.usd_per_hour is not None and batch.fits(need, _as_host(host))]
     if not (host := min(fitting, key=lambda each: each.usd_per_hour or 0, default=None)):
         return None
@@ -192,11 +187,11 @@ def usd_per_worker(job: Runnable, need: Need, environment: Environment) -> float
     return round((host.usd_per_hour or 0) * (1 if alone else share), 6)
 
 
-def _of_a_worker(request: Request, environment: Environment) -> float | None:
-    if isinstance(request.job, AwsJob) and request.job.on_fargate and environment.aws:
+def _of_a_worker(job: Runnable, need: Need, environment: Environment) -> float | None:
+    if isinstance(job, AwsJob) and job.on_fargate and environment.aws:
         prices = (
             environment.catalogue.price(f"fargate_{part}_x86", environment.aws.region) for part in ("vcpu", "memory")
         )
-        return fargate.usd_per_hour(request.cpus, request.memory_mib, *prices)
-    hosts = [host.usd_per_hour for host in request.job.hosts if batch.fits(need_of(request), _as_host(host))]
+        return fargate.usd_per_hour(need.vcpus, need.memory_mib, *prices)
+    hosts = [host.usd_per_hour for host in job.hosts if batch.fits(need, _as_host(host))]
     return None if None in hosts else max((price or 0 for price in hosts), default=None)

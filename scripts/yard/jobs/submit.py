@@ -50,7 +50,7 @@ class Submission:
     def start(self, file: TextIO) -> None:
         self._upload(self._grid.requests[0])
         submitter = {"submitter": self._backend.submitter()}
-        for request, point in zip(self._grid.requests, self._grid.points, strict=True):
+        for request in self._grid.requests:
             try:
                 self.runs.append(
                     self._backend.submit(replace(request, record=request.record.model_copy(update=submitter)))
@@ -60,7 +60,9 @@ class Submission:
                     raise
                 started = f"{len(self.runs)} of {len(self._grid.requests)} runs had started, and go on"
                 raise Refusal(f"{refusal}\n{started}. `yard job cancel` ends them as {self.id}.") from None
-            print(request.id, *(f"{name}={value}" for name, value in point.items()), file=file, flush=True)
+            print(
+                request.id, *(f"{name}={value}" for name, value in request.record.point.items()), file=file, flush=True
+            )
 
     def _upload(self, request: Request) -> None:
         if not (request.code and (uri := request.code_uri) and (store := self._backend.store(request.job.team, uri))):
@@ -87,8 +89,8 @@ class Submission:
 
     def as_json(self) -> dict[str, Any]:
         planned = [
-            {"id": request.id, "point": point, "checkpointUri": request.env.get("CHECKPOINT_URI")}
-            for request, point in zip(self._grid.requests, self._grid.points, strict=True)
+            {"id": request.id, "point": request.record.point, "checkpointUri": request.env.get("CHECKPOINT_URI")}
+            for request in self._grid.requests
         ]
         for entry, run in zip(planned, self.runs, strict=False):
             entry |= display.as_json(run)

@@ -1,7 +1,6 @@
 """Reads the container definitions of Batch and ECS, and makes a run's overrides for them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,28 +9,23 @@ from gpuyard.jobs import job_limits, packaged_launcher
 from gpuyard.jobs.model import OWN_VARIABLES, Job
 from gpuyard.jobs.published import AwsJob, Record
 from gpuyard.settings.units import MIB
-from yard.jobs.aws.teams import Teams
+from yard.jobs.aws.teams import Document, Teams
 from yard.jobs.backend import Declared, Request
 from yard.jobs.stores import S3
 
-Document = dict[str, Any]
 RECORD = "GPUYARD_RECORD"
 ADDED_VARIABLES = (*OWN_VARIABLES, "CHECKPOINT_URI", "DATA_URI", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
 class OnAws:
     def __init__(self, teams: Teams) -> None:
-        self._teams = teams
-
-    @property
-    def teams(self) -> Teams:
-        return self._teams
+        self.teams = teams
 
     def submitter(self) -> str:
-        return self._teams.caller
+        return self.teams.caller
 
     def store(self, team: str, uri: str) -> S3 | None:
-        return S3(self._teams, team) if uri.startswith("s3://") else None
+        return S3(self.teams, team) if uri.startswith("s3://") else None
 
     def remarks(self, request: Request) -> Iterator[str]:
         return iter(())

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,8 +15,10 @@ from gpuyard.settings.environment import Environment
 from gpuyard.settings.names import Names
 from yard.clouds.aws import Account, code_of, is_denial, refusal
 
+Document = dict[str, Any]
 Answer = TypeVar("Answer")
 Item = TypeVar("Item")
+MOST_DESCRIBED = 100
 MOST_AT_ONCE = 8
 """The most calls in parallel. A client keeps ten connections."""
 
@@ -48,6 +50,12 @@ class Teams:
 
     def all(self, team: str, service: str, operation: str, key: str, /, **arguments: Any) -> list[Any]:
         return self._ask(team, lambda account: list(account.all(service, operation, key, **arguments)))
+
+    def described(self, team: str, service: str, kind: str, ids: Sequence[str], **arguments: Any) -> Iterator[Document]:
+        """Describes Batch's `jobs` or ECS's `tasks`, as many at a time as one call takes."""
+        for start in range(0, len(ids), MOST_DESCRIBED):
+            some = {kind: ids[start : start + MOST_DESCRIBED]}
+            yield from self.call(team, service, f"describe_{kind}", **some, **arguments)[kind]
 
     @cached_property
     def published(self) -> list[BatchJob | FargateTask]:

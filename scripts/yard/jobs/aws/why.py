@@ -81,7 +81,7 @@ SIGNS = (
 
 def recognised(words: str) -> Explanation | None:
     found = next((known for sign, known in SIGNS if re.search(sign, words)), None)
-    return found and Explanation(found.cause, found.sentence, found.fix, words)
+    return found and replace(found, evidence=words)
 
 
 def ended(words: str, exit_code: int | None, who: str = "It") -> Explanation:

@@ -11,20 +11,18 @@ from gpuyard.errors import Problem, Refusal
 from gpuyard.jobs import job_limits
 from gpuyard.jobs.model import Job, Mode
 from gpuyard.jobs.packaged_launcher import RETRIED_EXIT_CODES
-from gpuyard.jobs.published import CANCEL_REASON, BatchJob, HostShape, Runnable
+from gpuyard.jobs.published import CANCEL_REASON, BatchJob, HostShape, Record, Runnable
 from gpuyard.limits import batch
 from yard.jobs import shells
 from yard.jobs.aws import containers
 from yard.jobs.aws.logs import Logs, Stream
-from yard.jobs.aws.teams import Denied, Teams, at_once
+from yard.jobs.aws.teams import Denied, Document, Teams, at_once
 from yard.jobs.aws.why import UNTROUBLED, recognised
 from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
 from yard.jobs.batch import queues, why
 from yard.jobs.batch.capacity_blocks import Blocks
 from yard.jobs.plans import fit_problems, need_of
 
-Document = dict[str, Any]
-MOST_DESCRIBED = 100
 PROCESSES = "PET_NPROC_PER_NODE"
 STATES = {"RUNNING": State.RUNNING, "SUCCEEDED": State.SUCCEEDED, "FAILED": State.FAILED}
 
@@ -46,7 +44,7 @@ class Batch(containers.OnAws):
 
     def in_queue(self, job: Runnable, queue: str) -> BatchJob:
         if (job.name, queue) not in self._moved:
-            self._moved[job.name, queue] = queues.moved(self._teams, _own(job), queue)
+            self._moved[job.name, queue] = queues.moved(self.teams, _own(job), queue)
         return self._moved[job.name, queue]
 
     def problems(self, request: Request, settings: Job) -> Iterator[Problem]:
@@ -96,19 +94,17 @@ class Batch(containers.OnAws):
 
     def runs(self, prefix: str = "") -> Iterator[Run]:
         # Without a filter, Batch lists one status at a time.
-        name, start = ("JOB_NAME", prefix) if prefix else ("JOB_DEFINITION", self._teams.names.scope)
+        name, start = ("JOB_NAME", prefix) if prefix else ("JOB_DEFINITION", self.teams.names.scope)
         filters = [{"name": name, "values": [f"{start}*"]}]
-        others = {queues.cloud_name(self._teams, each): job.team for job in self.jobs() for each in job.queues}
+        others = {queues.cloud_name(self.teams, each): job.team for job in self.jobs() for each in job.queues}
         teams = others | {job.queue: job.team for job in self.jobs()}
 
         def listed(queue: str) -> list[Document]:
-            return self._teams.all(
-                teams[queue], "batch", "list_jobs", "jobSummaryList", jobQueue=queue, filters=filters
-            )
+            return self.teams.all(teams[queue], "batch", "list_jobs", "jobSummaryList", jobQueue=queue, filters=filters)
 
         for jobs in at_once(listed, teams):
             for job in jobs:
-                owner = self._teams.team_of(job.get("jobDefinition", ""))
+                owner = self.teams.team_of(job.get("jobDefinition", ""))
                 if owner and job["jobName"].startswith(prefix) and not {":", "#"} & set(job["jobId"]):
                     yield _run_of(job, *owner)
 
@@ -116,10 +112,8 @@ class Batch(containers.OnAws):
         return _run_of(self._described(run), run.team, run.job)
 
     def detailed(self, runs: Sequence[Run]) -> Sequence[Run]:
-        found, fronts = dict[str, Document](), dict[str, list[str]]()
-        for start in range(0, len(runs), MOST_DESCRIBED):
-            some = [run.handle for run in runs[start : start + MOST_DESCRIBED]]
-            found |= {job["jobId"]: job for job in self._call(runs[start].team, "describe_jobs", jobs=some)["jobs"]}
+        described = self.teams.described(runs[0].team, "batch", "jobs", [run.handle for run in runs]) if runs else ()
+        found, fronts = {job["jobId"]: job for job in described}, dict[str, list[str]]()
 
         def whole(run: Run, job: Document) -> Run:
             run, queue = _run_of(job, run.team, run.job), job["jobQueue"]
@@ -127,7 +121,7 @@ class Batch(containers.OnAws):
                 fronts[queue] = self._front_of(run.team, queue)
             front = fronts.get(queue, [])
             pools = dict.fromkeys(host.pool for host in self._hosts_behind(run, queue))
-            pool = queues.pool_of(self._teams, job) or " or ".join(pools) or None
+            pool = queues.pool_of(self.teams, job) or " or ".join(pools) or None
             return replace(run, pool=pool, position=front.index(run.handle) + 1 if run.handle in front else None)
 
         return [whole(run, found[run.handle]) if run.handle in found else run for run in runs]
@@ -143,7 +137,7 @@ class Batch(containers.OnAws):
         worker = self._workers(run, self._described(run), spec.worker).get(spec.worker, {})
         if worker.get("status") != "RUNNING":
             raise Refusal(f"Worker {spec.worker} of {run.id} is not running. Choose another with --worker.")
-        return shells.through_ecs(self._teams, run.team, worker["container"]["taskArn"], spec)
+        return shells.through_ecs(self.teams, run.team, worker["container"]["taskArn"], spec)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
         job = self._described(run)
@@ -156,7 +150,7 @@ class Batch(containers.OnAws):
             return list(dict.fromkeys(found))
 
         is_over = (lambda: self.refresh(run).state.is_over) if follow and not run.state.is_over else None
-        return Logs(self._teams, run.team).read(streams, is_over)
+        return Logs(self.teams, run.team).read(streams, is_over)
 
     def cancel(self, run: Run) -> None:
         # Unlike CancelJob, this ends a job in any state.
@@ -166,7 +160,7 @@ class Batch(containers.OnAws):
         job = self._described(run)
         match _run_of(job, run.team, run.job).state:
             case State.WAITING:
-                return why.waiting(self._teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
+                return why.waiting(self.teams, run.team, job, self._hosts_behind(run, job["jobQueue"]))
             case State.FAILED:
                 return why.failed(job, self._workers(run, job))
             case other:
@@ -174,14 +168,14 @@ class Batch(containers.OnAws):
 
     @cached_property
     def _jobs(self) -> dict[str, BatchJob]:
-        published = (job for job in self._teams.published if isinstance(job, BatchJob))
-        return {job.name: queues.with_hosts(self._teams, job) for job in published}
+        published = (job for job in self.teams.published if isinstance(job, BatchJob))
+        return {job.name: queues.with_hosts(self.teams, job) for job in published}
 
     def _hosts_behind(self, run: Run, queue: str) -> Sequence[HostShape]:
         if (job := self._jobs.get(run.job)) is None:
             return ()
         name = queue.rpartition("/")[2]
-        chosen = next((each for each in job.queues if queues.cloud_name(self._teams, each) == name), None)
+        chosen = next((each for each in job.queues if queues.cloud_name(self.teams, each) == name), None)
         return (self.in_queue(job, chosen) if chosen else job).hosts
 
     def _overrides(self, job: BatchJob, request: Request) -> Document:
@@ -208,7 +202,7 @@ class Batch(containers.OnAws):
     def _definition(self, job: BatchJob) -> Document:
         if job.name not in self._definitions:
             which = {"jobDefinitionName": job.definition, "status": "ACTIVE"}
-            if not (found := self._teams.all(job.team, "batch", "describe_job_definitions", "jobDefinitions", **which)):
+            if not (found := self.teams.all(job.team, "batch", "describe_job_definitions", "jobDefinitions", **which)):
                 raise Refusal(f"Batch has no active definition {job.definition}. Deploy ecs-batch again.")
             self._definitions[job.name] = max(found, key=lambda definition: definition["revision"])
         return self._definitions[job.name]
@@ -220,17 +214,15 @@ class Batch(containers.OnAws):
 
     def _workers(self, run: Run, job: Document, only: int | None = None) -> dict[int, Document]:
         """Describes the workers that Batch has made so far, by index."""
-        mark = "#" if "nodeProperties" in job else ":" if "size" in job.get("arrayProperties", {}) else None
+        mark = "#" if "nodeProperties" in job else ":" if is_array(job) else None
         if mark is None:
             return {0: self._described(run)}
-        indexes = {f"{run.handle}{mark}{index}": index for index in range(_size(job)) if only in (None, index)}
-        ids, found = list(indexes), []
-        for start in range(0, len(ids), MOST_DESCRIBED):
-            found += self._call(run.team, "describe_jobs", jobs=ids[start : start + MOST_DESCRIBED])["jobs"]
+        indexes = {f"{run.handle}{mark}{index}": index for index in range(workers_in(job)) if only in (None, index)}
+        found = self.teams.described(run.team, "batch", "jobs", list(indexes))
         return {indexes[each["jobId"]]: each for each in sorted(found, key=lambda each: indexes[each["jobId"]])}
 
     def _call(self, team: str, operation: str, **arguments: Any) -> Any:
-        return self._teams.call(team, "batch", operation, **arguments)
+        return self.teams.call(team, "batch", operation, **arguments)
 
 
 def _own(job: Runnable) -> BatchJob:
@@ -249,7 +241,15 @@ def _completed_retries(definition: Document) -> Document:
     return {"retryStrategy": strategy | {"evaluateOnExit": lacking + rules}}
 
 
-def _size(job: Document) -> int:
+def record_of(job: Document) -> Record:
+    return containers.record_of(job.get("parameters", {}).get(containers.RECORD), why.container_of(job))
+
+
+def is_array(job: Document) -> bool:
+    return "size" in job.get("arrayProperties", {})
+
+
+def workers_in(job: Document) -> int:
     return int(job.get("arrayProperties", {}).get("size") or job.get("nodeProperties", {}).get("numNodes") or 1)
 
 
@@ -264,7 +264,7 @@ def _run_of(job: Document, team: str, name: str) -> Run:
         # The queue, too, cancels jobs, and those have failed.
         if known.cause is Cause.CANCELLED if known else job.get("isCancelled") or job.get("isTerminated"):
             state = State.CANCELLED
-    detail = f"{counts.get('SUCCEEDED', 0)} of {_size(job)} workers done" if counts else ""
+    detail = f"{counts.get('SUCCEEDED', 0)} of {workers_in(job)} workers done" if counts else ""
     return Run(
         id=job["jobName"],
         job=name,
@@ -272,14 +272,14 @@ def _run_of(job: Document, team: str, name: str) -> Run:
         backend=Batch.name,
         handle=job["jobId"],
         state=state,
-        workers=_size(job),
+        workers=workers_in(job),
         created=_time(job.get("createdAt")),
         started=_time(job.get("startedAt")),
         finished=_time(job.get("stoppedAt")),
         exit_code=0 if state is State.SUCCEEDED else job.get("container", {}).get("exitCode"),
         detail=f"{detail}, {counts['FAILED']} failed" if counts.get("FAILED") else detail,
-        gpus=why.need_of(job).gpus * _size(job) if "jobQueue" in job else None,
-        record=containers.record_of(job.get("parameters", {}).get(containers.RECORD), why.container_of(job)),
+        gpus=why.need_of(job).gpus * workers_in(job) if "jobQueue" in job else None,
+        record=record_of(job),
     )
 
 

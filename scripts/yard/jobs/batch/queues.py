@@ -1,14 +1,12 @@
 """The queues that a Batch job may wait in, and the hosts behind them."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from gpuyard.aws.hosts.reservations import BLOCK_TAG
 from gpuyard.errors import Refusal, suggestion
-from gpuyard.jobs.published import AwsJob, BatchJob, BatchPool, HostShape
+from gpuyard.jobs.published import BatchJob, BatchPool, HostShape
 from yard.jobs.aws.teams import Teams
-
-Job = TypeVar("Job", bound=AwsJob)
 
 
 def cloud_name(teams: Teams, queue: str) -> str:
@@ -53,9 +51,7 @@ def moved(teams: Teams, job: BatchJob, queue: str) -> BatchJob:
     return with_hosts(teams, job.model_copy(update={"queue": name, "pools": pools}))
 
 
-def with_hosts(teams: Teams, job: Job) -> Job:
-    if not isinstance(job, BatchJob):
-        return job
+def with_hosts(teams: Teams, job: BatchJob) -> BatchJob:
     catalogue, region = teams.environment.catalogue, teams.own.aws.region
     hosts = []
     for pool in job.pools:

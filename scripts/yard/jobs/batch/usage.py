@@ -9,27 +9,24 @@ from typing import Any
 
 from gpuyard.jobs.launcher.common import RECLAIMED
 from gpuyard.jobs.launcher.reports import STREAM
-from gpuyard.jobs.published import Record
 from gpuyard.limits import batch
-from yard.jobs.aws import containers
-from yard.jobs.aws.teams import Denied, Missing, Teams
+from yard.jobs.aws.teams import Denied, Document, Missing
 from yard.jobs.aws.why import recognised
 from yard.jobs.backend import Cause
 from yard.jobs.batch import queues, why
-from yard.jobs.batch.backend import MOST_DESCRIBED
+from yard.jobs.batch.backend import Batch, is_array, record_of, workers_in
 from yard.jobs.plans import usd_per_worker
 from yard.jobs.usage.model import Attempt, Pool, Usage
 
-Document = dict[str, Any]
 OVER = ("SUCCEEDED", "FAILED")
 Reports = dict[tuple[str, int], dict[str, Document]]
 """The last report of each node's launcher, by the job's id and the attempt's number."""
 
 
 class OnBatch:
-    def __init__(self, teams: Teams, usage: Usage, since: float) -> None:
-        self._teams, self._usage, self._since = teams, usage, since
-        self._declared = {job.definition: job for job in teams.published}
+    def __init__(self, backend: Batch, usage: Usage, since: float) -> None:
+        self._teams, self._usage, self._since = backend.teams, usage, since
+        self._declared = {job.definition: job for job in backend.jobs()}
         self._readable: list[str] = []
         self._ended: dict[str, Document] = {}
         self._reports: Reports = defaultdict(dict)
@@ -95,34 +92,32 @@ class OnBatch:
             if not (is_past or job["jobId"] in self._ended or {":", "#"} & set(job["jobId"])):
                 workers = (f"{job['jobId']}:{index}" for index in range(job.get("arrayProperties", {}).get("size", 0)))
                 ids += [job["jobId"], *(each for each in workers if each not in self._ended)]
-        for start in range(0, len(ids), MOST_DESCRIBED):
-            some = ids[start : start + MOST_DESCRIBED]
-            yield from self._teams.call(self._readable[0], "batch", "describe_jobs", jobs=some)["jobs"]
+        return self._teams.described(self._readable[0], "batch", "jobs", ids)
 
     def _count(self, job: Document, pools: list[Pool]) -> None:
         if not pools or job["status"] in OVER or not (team := self._team_of(job)):
             return
         named = queues.pool_of(self._teams, job)
         pool = next((each for each in pools if each.name == named), pools[0])
-        if job["status"] in ("STARTING", "RUNNING") and not _is_array(job):
-            gpus = why.need_of(job).gpus * _nodes(job)
+        if job["status"] in ("STARTING", "RUNNING") and not is_array(job):
+            gpus = why.need_of(job).gpus * workers_in(job)
             pool.held[team] += gpus
             if team in self._readable:
                 pool.runs.append(
-                    {"id": job["jobName"], "team": team, "submitter": _record(job).submitter, "gpus": gpus}
+                    {"id": job["jobName"], "team": team, "submitter": record_of(job).submitter, "gpus": gpus}
                 )
         elif ":" not in job["jobId"]:
             counts = job.get("arrayProperties", {}).get("statusSummary", {})
-            pool.waiting += not _is_array(job) or any(counts.get(each) for each in ("SUBMITTED", "PENDING", "RUNNABLE"))
+            pool.waiting += not is_array(job) or any(counts.get(each) for each in ("SUBMITTED", "PENDING", "RUNNABLE"))
 
     def _attempts(self, job: Document, team: str) -> Iterator[Attempt]:
-        if _is_array(job) or "#" in job["jobId"]:
+        if is_array(job) or "#" in job["jobId"]:
             return
-        record, need, nodes = _record(job), why.need_of(job), _nodes(job)
+        record, need, nodes = record_of(job), why.need_of(job), workers_in(job)
         definition = _definition(job)
         price = record.usd_per_hour
         if price is None and (declared := self._declared.get(definition)):
-            price = usd_per_worker(queues.with_hosts(self._teams, declared), need, self._teams.environment)
+            price = usd_per_worker(declared, need, self._teams.environment)
         so_far: Document = {"startedAt": job.get("startedAt"), "stoppedAt": time.time() * 1000}
         going = [so_far] if job["status"] == "RUNNING" else []
         for number, each in enumerate([*job.get("attempts", ()), *going], start=1):
@@ -161,15 +156,3 @@ class OnBatch:
 
 def _definition(job: Document) -> str:
     return str(job["jobDefinition"].rpartition("/")[2].partition(":")[0])
-
-
-def _record(job: Document) -> Record:
-    return containers.record_of(job.get("parameters", {}).get(containers.RECORD), {})
-
-
-def _is_array(job: Document) -> bool:
-    return "size" in job.get("arrayProperties", {})
-
-
-def _nodes(job: Document) -> int:
-    return int(job.get("nodeProperties", {}).get("numNodes", 1))

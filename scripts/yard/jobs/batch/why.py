@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from gpuyard.jobs.published import HostShape
 from gpuyard.limits.batch import Need
 from yard.jobs.aws import why
-from yard.jobs.aws.teams import Denied, Teams
+from yard.jobs.aws.teams import Denied, Document, Teams
 from yard.jobs.backend import Cause, Explanation
 from yard.jobs.plans import misfit
-
-Document = dict[str, Any]
 
 
 def container_of(holder: Document) -> Document:

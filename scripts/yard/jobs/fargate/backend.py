@@ -12,14 +12,12 @@ from gpuyard.limits import fargate
 from yard.jobs import shells
 from yard.jobs.aws import containers
 from yard.jobs.aws.logs import Logs, Stream
-from yard.jobs.aws.teams import Teams
+from yard.jobs.aws.teams import Document, Teams
 from yard.jobs.aws.why import UNTROUBLED, ended, joined, recognised
 from yard.jobs.backend import Cause, Declared, Explanation, LogLine, Request, Run, State
-from yard.jobs.batch.backend import MOST_DESCRIBED
 from yard.jobs.plans import need_of
 from yard.jobs.stores import split
 
-Document = dict[str, Any]
 BEFORE_RUNNING = ("PROVISIONING", "PENDING", "ACTIVATING")
 SETTLING = timedelta(minutes=5)
 
@@ -32,10 +30,10 @@ class Fargate(containers.OnAws):
         self._definitions: dict[str, Document] = {}
 
     def jobs(self) -> Sequence[FargateTask]:
-        return [task for task in self._teams.published if isinstance(task, FargateTask)]
+        return [task for task in self.teams.published if isinstance(task, FargateTask)]
 
     def declared(self, job: Runnable) -> Declared:
-        return containers.declared_by(self._task(job), self._container(job))
+        return containers.declared_by(self._task(job.name), self._container(job))
 
     def in_queue(self, job: Runnable, queue: str) -> Runnable:
         raise Refusal(f"--queue: {job.name} is a task, which starts without a queue. Declare it under `jobs` for one.")
@@ -48,7 +46,7 @@ class Fargate(containers.OnAws):
         yield from job_limits.on_fargate((), need_of(request))
 
     def submit(self, request: Request) -> Run:
-        task = self._task(request.job)
+        task = self._task(request.job.name)
         network = {"subnets": task.subnets, "securityGroups": [task.security_group], "assignPublicIp": "DISABLED"}
         declared = self._definition(task)
         tags = {tag["key"]: tag["value"] for tag in declared.get("tags", ())} | task.tags
@@ -60,7 +58,7 @@ class Fargate(containers.OnAws):
             launchType="FARGATE",
             enableExecuteCommand=True,
             networkConfiguration={"awsvpcConfiguration": network},
-            overrides=_overrides(request, task, self._container(task), self._teams.own.aws.region),
+            overrides=_overrides(request, task, self._container(task), self.teams.own.aws.region),
             startedBy=request.id,
             tags=[{"key": key, "value": value} for key, value in tags.items()],
         )
@@ -73,17 +71,15 @@ class Fargate(containers.OnAws):
     def runs(self, prefix: str = "") -> Iterator[Run]:
         for cluster, team in {task.cluster: task.team for task in self.jobs()}.items():
             listed = (
-                self._teams.all(team, "ecs", "list_tasks", "taskArns", cluster=cluster, desiredStatus=status)
+                self.teams.all(team, "ecs", "list_tasks", "taskArns", cluster=cluster, desiredStatus=status)
                 for status in ("RUNNING", "STOPPED")
             )
             # A task that stops between the two calls is in both.
             arns = list(dict.fromkeys(arn for some in listed for arn in some))
-            for start in range(0, len(arns), MOST_DESCRIBED):
-                some = arns[start : start + MOST_DESCRIBED]
-                for task in self._call(team, "describe_tasks", cluster=cluster, tasks=some)["tasks"]:
-                    owner = self._teams.team_of(task["taskDefinitionArn"])
-                    if owner and (run := _run_of(task, *owner)).id.startswith(prefix):
-                        yield run
+            for task in self.teams.described(team, "ecs", "tasks", arns, cluster=cluster):
+                owner = self.teams.team_of(task["taskDefinitionArn"])
+                if owner and (run := _run_of(task, *owner)).id.startswith(prefix):
+                    yield run
 
     def refresh(self, run: Run) -> Run:
         return _run_of(self._described(run), run.team, run.job)
@@ -94,7 +90,7 @@ class Fargate(containers.OnAws):
     def session(self, run: Run, spec: shells.SessionSpec) -> shells.Session:
         if run.state is not State.RUNNING:
             raise Refusal(f"{run.id} hasn't started yet. Wait for `yard job status` to show it running.")
-        return shells.through_ecs(self._teams, run.team, run.handle, spec)
+        return shells.through_ecs(self.teams, run.team, run.handle, spec)
 
     def logs(self, run: Run, *, worker: int | None = None, follow: bool = False) -> Iterator[LogLine]:
         definition = self._described(run)["taskDefinitionArn"]
@@ -103,7 +99,7 @@ class Fargate(containers.OnAws):
         prefix = container["logConfiguration"]["options"]["awslogs-stream-prefix"]
         stream = Stream(0, f"{prefix}/{container['name']}/{run.handle.rpartition('/')[2]}")
         is_over = (lambda: self.refresh(run).state.is_over) if follow and not run.state.is_over else None
-        return Logs(self._teams, run.team).read(lambda: [stream], is_over)
+        return Logs(self.teams, run.team).read(lambda: [stream], is_over)
 
     def cancel(self, run: Run) -> None:
         self._call(run.team, "stop_task", cluster=_cluster_of(run), task=run.handle, reason=CANCEL_REASON)
@@ -121,12 +117,12 @@ class Fargate(containers.OnAws):
             case other:
                 return UNTROUBLED[other]
 
-    def _task(self, job: Runnable) -> FargateTask:
-        return next(task for task in self.jobs() if task.name == job.name)
+    def _task(self, name: str) -> FargateTask:
+        return next(task for task in self.jobs() if task.name == name)
 
     def _definition(self, job: Runnable) -> Document:
         if job.name not in self._definitions:
-            which = {"taskDefinition": self._task(job).definition, "include": ["TAGS"]}
+            which = {"taskDefinition": self._task(job.name).definition, "include": ["TAGS"]}
             self._definitions[job.name] = self._call(job.team, "describe_task_definition", **which)
         return self._definitions[job.name]
 
@@ -139,13 +135,12 @@ class Fargate(containers.OnAws):
             return dict(found[0])
         # ECS may not know a task for a moment after starting it.
         if run.state is State.WAITING and run.created and datetime.now(UTC) - run.created < SETTLING:
-            definition = next(task.definition for task in self.jobs() if task.name == run.job)
             known = {"taskArn": run.handle, "startedBy": run.id, "createdAt": run.created}
-            return known | {"lastStatus": BEFORE_RUNNING[0], "taskDefinitionArn": definition}
+            return known | {"lastStatus": BEFORE_RUNNING[0], "taskDefinitionArn": self._task(run.job).definition}
         raise Refusal(f"ECS no longer remembers {run.id}. Its output is still in CloudWatch Logs.")
 
     def _call(self, team: str, operation: str, **arguments: Any) -> Any:
-        return self._teams.call(team, "ecs", operation, **arguments)
+        return self.teams.call(team, "ecs", operation, **arguments)
 
 
 def _overrides(request: Request, task: FargateTask, declared: Document, region: str) -> Document:

@@ -8,11 +8,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from gpuyard.jobs import workloads
 from gpuyard.jobs.launcher.leases import RENEW_SECONDS, REPORT
 from gpuyard.jobs.workloads import Manifest, index_of
-from yard.jobs.kubernetes.runs import pod_of
-from yard.jobs.kubernetes.why import condition
+from yard.jobs.kubernetes.runs import keeps_checkpoints
+from yard.jobs.kubernetes.why import condition, state_of
 
 
 class Report(BaseModel):
@@ -42,7 +41,6 @@ def stretches_of(job: Manifest, pods: Sequence[Manifest], leases: Sequence[Manif
     # A Job that fails or is cancelled stops its workers as a preemption would. A Lease may be a renewal behind.
     failure = condition(job, "FailureTarget") or condition(job, "Failed")
     losses_end = _seconds(failure["lastTransitionTime"]) - 2 * RENEW_SECONDS if failure else float("inf")
-    is_kept = not any(each["name"] == "checkpoints" and "emptyDir" in each for each in pod_of(job).get("volumes", ()))
 
     def split(report: Report, lost: bool) -> Iterator[Stretch]:
         start = report.start
@@ -50,7 +48,7 @@ def stretches_of(job: Manifest, pods: Sequence[Manifest], leases: Sequence[Manif
             if start < at < min(report.end, losses_end):
                 yield Stretch(start, at, report.gpu_use, saved)
                 start = at
-        saved_at = report.saved_at if is_kept else 0
+        saved_at = report.saved_at if keeps_checkpoints(job) else 0
         yield Stretch(start, report.end, report.gpu_use, saved_at if lost else None)
 
     for pod in pods:
@@ -80,9 +78,7 @@ def _reports(leases: Sequence[Manifest]) -> Iterator[tuple[str, Report]]:
 
 
 def _times(pod: Manifest, report: Report | None) -> dict[str, float]:
-    states = {each["name"]: each["state"] for each in pod["status"].get("containerStatuses", ())}
-    own = states.get(workloads.CONTAINER, {})
-    state = own.get("terminated") or own.get("running") or {}
+    state = state_of(pod, "terminated") or state_of(pod, "running")
     if not state.get("startedAt"):
         return {}
     start = _seconds(state["startedAt"])

@@ -101,6 +101,10 @@ def need_of(job: Manifest) -> Need:
     return Need(cpus, int(memory // MIB), int(gpus))
 
 
+def keeps_checkpoints(job: Manifest) -> bool:
+    return not any(each["name"] == "checkpoints" and "emptyDir" in each for each in pod_of(job).get("volumes", ()))
+
+
 def pool_of(job: Manifest) -> str | None:
     pool: str | None = pod_of(job).get("nodeSelector", {}).get(workloads.POOL)
     return pool

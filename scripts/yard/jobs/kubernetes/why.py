@@ -45,7 +45,7 @@ def condition(holder: Manifest, kind: str, status: str = "True") -> Manifest:
 
 
 def exit_code_of(pods: Sequence[Manifest], failure: Manifest) -> int | None:
-    return _own_code(_state(_culprit(pods), "terminated") or _remembered(failure, ""))
+    return _own_code(state_of(_culprit(pods), "terminated") or _remembered(failure, ""))
 
 
 def _own_code(ended: Manifest) -> int | None:
@@ -108,7 +108,7 @@ def _unfinished(evidence: Evidence) -> Explanation:
 
 def _failed(evidence: Evidence, failure: Manifest) -> Explanation:
     pod, launched = _culprit(evidence.pods), "subdomain" in evidence.job["spec"]["template"]["spec"]
-    ended = _state(pod, "terminated") if pod else _remembered(failure, evidence.last_words)
+    ended = state_of(pod, "terminated") if pod else _remembered(failure, evidence.last_words)
     reason = pod.get("status", {}).get("reason")
     words = ended.get("message", evidence.last_words).strip().rpartition("\n")[2] or failure.get("message", "")
     own = {launcher.NEVER_GATHERED: NEVER_GATHERED, launcher.BAD_HOST: BAD_HOST, launcher.IDLE: IDLE}
@@ -158,7 +158,7 @@ def _lasting_mount_failure(pod: Manifest, evidence: Evidence) -> str:
 
 
 def _pending(pod: Manifest, evidence: Evidence) -> Explanation:
-    worker, waiting = f"Worker {index_of(pod)}", _state(pod, "waiting")
+    worker, waiting = f"Worker {index_of(pod)}", state_of(pod, "waiting")
     if waiting.get("reason") in PULL_FAILURES:
         sentence = f"{worker} can't pull the image {pod['spec']['containers'][0]['image']}."
         fix = "Check its name and tag. A private registry outside the environment needs `imagePullSecrets`."
@@ -221,12 +221,15 @@ def _culprit(pods: Sequence[Manifest]) -> Manifest:
         for pod in pods
         if pod["status"]["phase"] == "Failed"
         and not (condition(pod, "DisruptionTarget") or "deletionTimestamp" in pod["metadata"])
-        and not (_state(pod, "terminated").get("exitCode") == launcher.RECLAIMED and workloads.is_launched(pod["spec"]))
+        and not (
+            state_of(pod, "terminated").get("exitCode") == launcher.RECLAIMED and workloads.is_launched(pod["spec"])
+        )
     ]
-    return max(failed, key=lambda pod: _state(pod, "terminated").get("finishedAt") or "", default={})
+    return max(failed, key=lambda pod: state_of(pod, "terminated").get("finishedAt") or "", default={})
 
 
-def _state(pod: Manifest, kind: str) -> Manifest:
+def state_of(pod: Manifest, kind: str) -> Manifest:
+    """Describes the worker's container if it is `waiting`, `running` or `terminated`, as `kind` asks."""
     statuses = pod.get("status", {}).get("containerStatuses", [])
     return next((each["state"].get(kind, {}) for each in statuses if each["name"] == workloads.CONTAINER), {})
 

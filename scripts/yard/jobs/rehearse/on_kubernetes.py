@@ -8,7 +8,7 @@ from gpuyard.jobs import workloads
 from gpuyard.jobs.published import CONFIG_MAP, KubernetesJob
 from gpuyard.jobs.workloads import Manifest
 from gpuyard.limits import gke
-from yard.jobs.kubernetes.runs import declared_by, files_map_of, objects_of, pod_of
+from yard.jobs.kubernetes.runs import declared_by, files_map_of, keeps_checkpoints, objects_of, pod_of
 from yard.jobs.rehearse.attempts import NEVER
 from yard.jobs.rehearse.backend import Backend, Options, request_for
 from yard.jobs.rehearse.mock_run import Declaration
@@ -63,9 +63,8 @@ class OnKubernetes(Backend):
         launched = "command" in container
         as_declared = pod_of(job.manifests[0])["containers"][0]
         self.has_launcher_only_for_code = launched and "command" not in as_declared
-        is_kept = not any(each["name"] == "checkpoints" and "emptyDir" in each for each in pod["volumes"])
         lasting = [f"{watcher.root / each}/" for each in ("buckets", "claims", "file-systems")]
-        watcher.expect(lasting, folder_lasts=is_kept, launched=launched)
+        watcher.expect(lasting, folder_lasts=keeps_checkpoints(self._job), launched=launched)
         api = Objects(job.namespace, [*maps, *others])
         self._machine = Machine(api, watcher.root, watcher.ledger, lambda: True, start=watcher.start)
         self._containers: list[Container] = []

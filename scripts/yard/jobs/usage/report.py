@@ -26,7 +26,7 @@ def gathered(places: Places, seconds: int) -> dict[str, Any]:
     for backend in places.reachable:
         try:
             if isinstance(backend, Batch):
-                OnBatch(backend.teams, usage, since).gather()
+                OnBatch(backend, usage, since).gather()
             elif isinstance(backend, Kubernetes):
                 OnKubernetes(backend, environment, usage, since).gather()
         except Refusal as refusal:
