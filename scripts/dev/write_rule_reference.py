@@ -7,6 +7,7 @@ from gpuyard.policy.host.findings import NOTICES
 from gpuyard.policy.host.names import pack_directories
 from gpuyard.policy.host.packs import Pack, load_pack
 from gpuyard.policy.rules import Level, Rule, option_key
+from yard.repo.reference.tables import markdown_table
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/rules.md"
@@ -30,12 +31,12 @@ A rule that is also marked *stack* compares several resources, so it runs only a
 
 def reference(root: Path) -> str:
     packs = [load_pack(folder) for folder in pack_directories(root)]
-    lines = [HEADING, *_table(["Pack", "Rules", "Mandatory"], [_count(pack) for pack in packs])]
+    lines = [HEADING, markdown_table(["Pack", "Rules", "Mandatory"], map(_count, packs)), ""]
     for pack in packs:
         lines += _pack(pack)
     lines += ["## Notices\n", "Every pack reports these as advisories.\n"]
-    lines += _table(["Notice", "Means"], [[f"`{notice}`", meaning] for notice, meaning in NOTICES.items()])
-    return "\n".join(lines)
+    lines.append(markdown_table(["Notice", "Means"], [[f"`{notice}`", meaning] for notice, meaning in NOTICES.items()]))
+    return "\n".join(lines) + "\n"
 
 
 def _count(pack: Pack) -> list[str]:
@@ -48,7 +49,7 @@ def _pack(pack: Pack) -> Iterator[str]:
     # Those that span clouds come first, and then each folder's.
     for topic in sorted(pack.topics, key=lambda topic: topic.rules[0].evaluate.__module__.split(".")[1:-1][:1]):
         yield f"### {topic.summary}\n"
-        yield from _table(["Rule", "Level", "Checks", "Why"], [_row(rule) for rule in topic.rules])
+        yield markdown_table(["Rule", "Level", "Checks", "Why"], [_row(rule) for rule in topic.rules]) + "\n"
     options = [
         [f"`{rule.name}`", f"`{option_key(name)}`", option.meaning]
         for rule in pack.rules
@@ -56,18 +57,12 @@ def _pack(pack: Pack) -> Iterator[str]:
     ]
     if options:
         yield f"### Options of the {pack.name} pack\n"
-        yield from _table(["Rule", "Option", "Means"], options)
+        yield markdown_table(["Rule", "Option", "Means"], options) + "\n"
 
 
 def _row(rule: Rule) -> list[str]:
     level = f"{rule.level} here" if rule.house_rule else str(rule.level)
     return [f"`{rule.name}`", f"{level}, *stack*" if rule.whole_stack else level, rule.subjects.label, rule.reason]
-
-
-def _table(columns: list[str], rows: list[list[str]]) -> Iterator[str]:
-    for row in (columns, ["---"] * len(columns), *rows):
-        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
-    yield ""
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import BaseModel
 
@@ -22,12 +22,12 @@ WORDS = {
 def settings_table(model: type[BaseModel]) -> str:
     schema = of_model(model)
     rows = [(f"`{key}`", *cells) for key, *cells in _rows(schema, schema.get("$defs", {}), "")]
-    return _table(("Key", "Takes", "Default", "Meaning"), rows)
+    return markdown_table(("Key", "Takes", "Default", "Meaning"), rows)
 
 
 def outputs_table(contracts: Iterable[type[Contract]]) -> str:
     rows = [(f"`{name}`", attribute_docs(each).get(name, "")) for each in contracts for name in each.model_fields]
-    return _table(("Output", "Holds"), [*rows, (f"`{COST_OUTPUT}`", "This stack's share of `yard cost`.")])
+    return markdown_table(("Output", "Holds"), [*rows, (f"`{COST_OUTPUT}`", "This stack's share of `yard cost`.")])
 
 
 def with_table(page: str, marker: str, table: str) -> str:
@@ -36,7 +36,7 @@ def with_table(page: str, marker: str, table: str) -> str:
     return place.sub(lambda found: f"{found[1]}\n{table}\n{found[2]}", page)
 
 
-def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (headings, ("---",) * len(headings), *rows)
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 
