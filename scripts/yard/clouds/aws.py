@@ -16,6 +16,7 @@ from gpuyard.settings.environment import Aws
 # Standard mode backs off and tries again when a call is throttled.
 PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 8}, connect_timeout=10)
 SIGN_IN = "Sign in with `aws sso login` or `aws configure`, or set AWS_PROFILE."
+ERRORS = (BotoCoreError, ClientError)
 _MAKING_A_CLIENT = threading.Lock()
 
 
@@ -52,6 +53,9 @@ class Account:
         for page in self.client(service).get_paginator(operation).paginate(**arguments):
             yield from page.get(key, ())
 
+    def in_region(self, region: str) -> "Account":
+        return Account(self.aws.model_copy(update={"region": region}), self._variables, self._config, **self._keys)
+
     def assuming(self, role: str, session_name: str) -> "Account":
         granted = self.client("sts").assume_role(RoleArn=role, RoleSessionName=session_name)["Credentials"]
         assumed = Account(
@@ -67,8 +71,9 @@ class Account:
         return assumed
 
 
-def code_of(error: ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
+def code_of(error: BotoCoreError | ClientError) -> str:
+    """Returns AWS's code for an error, which is empty if no answer came."""
+    return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else ""
 
 
 def is_denial(error: ClientError) -> bool:

@@ -78,16 +78,14 @@ def _on_google(account: str, variables: dict[str, str], folder: Path) -> dict[st
 
 
 def _print_session(source: Path) -> None:
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    from yard.clouds.aws import Account, refusal
+    from yard.clouds.aws import ERRORS, Account, refusal
 
     settings, credentials = json.loads(source.read_text(encoding="utf-8"))
     aws = Aws.model_validate(settings)
     try:
         sts = Account(aws, _without_aws_credentials(os.environ) | credentials).client("sts")
         granted = sts.assume_role(RoleArn=aws.assume_role, RoleSessionName="gpuyard")["Credentials"]
-    except (BotoCoreError, ClientError) as error:
+    except ERRORS as error:
         fix = "Sign in as someone whom that role trusts, or correct aws.assumeRole in the environment file."
         sys.exit(f"{aws.assume_role} can't be assumed. {refusal(error)}\n{fix}")
     print(json.dumps({"Version": 1, **granted, "Expiration": granted["Expiration"].isoformat()}))

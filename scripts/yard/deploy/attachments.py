@@ -1,6 +1,5 @@
 """Finds and removes policies that were attached to a stack's roles by hand, which Pulumi doesn't know of."""
 
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,8 +18,6 @@ ATTACHERS = {
     "aws.iam.PolicyAttachment": ("roles", "policyArn"),
     "aws.iam.RolePolicyAttachmentsExclusive": ("roleName", "policyArns"),
 }
-# Making a client swaps this process's variables for a moment.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 def detachments(engine: Engine, refreshed: StackResult) -> list[Step]:
@@ -37,24 +34,21 @@ def as_drift(step: Step) -> Step:
 
 
 def detach(engine: Engine, step: Step) -> None:
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    from yard.clouds.aws import Account, code_of, refusal
+    from yard.clouds.aws import ERRORS, Account, code_of, refusal
 
     aws, role = engine.target.environment.aws, step.inputs["name"]
     assert aws
-    with _ONE_AT_A_TIME:
-        try:
-            iam = Account(aws, engine.target.variables).client("iam")
-            for key in step.changed:
-                for policy in (each for each in step.old_inputs[key] if each not in step.inputs[key]):
-                    if key == MANAGED:
-                        iam.detach_role_policy(RoleName=role, PolicyArn=policy)
-                    else:
-                        iam.delete_role_policy(RoleName=role, PolicyName=policy["name"])
-        except (BotoCoreError, ClientError) as error:
-            moved = isinstance(error, ClientError) and code_of(error) == "NoSuchEntity"
-            raise Refusal(f"{role}: {refusal(error)}" + (" Run the command again." if moved else "")) from None
+    try:
+        iam = Account(aws, engine.target.variables).client("iam")
+        for key in step.changed:
+            for policy in (each for each in step.old_inputs[key] if each not in step.inputs[key]):
+                if key == MANAGED:
+                    iam.detach_role_policy(RoleName=role, PolicyArn=policy)
+                else:
+                    iam.delete_role_policy(RoleName=role, PolicyName=policy["name"])
+    except ERRORS as error:
+        moved = code_of(error) == "NoSuchEntity"
+        raise Refusal(f"{role}: {refusal(error)}" + (" Run the command again." if moved else "")) from None
 
 
 def _steps(engine: Engine, refreshed: StackResult, declared: set[tuple[str, str]]) -> Iterator[Step]:

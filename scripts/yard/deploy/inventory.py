@@ -6,13 +6,11 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
-
 from gpuyard.changes.steps import name_in
 from gpuyard.errors import Refusal
 from gpuyard.policy.resources import kind_of
 from gpuyard.properties import at
-from yard.clouds.aws import Account, code_of, refusal
+from yard.clouds.aws import ERRORS, Account, code_of, refusal
 from yard.clouds.google import gcloud
 from yard.deploy import gate
 from yard.deploy.engine.results import StackResult
@@ -105,8 +103,8 @@ class _Inventory:
         }
         try:
             return list(readers[kind](outputs)) if kind in readers else []
-        except (BotoCoreError, ClientError) as error:
-            if isinstance(error, ClientError) and any(word in code_of(error) for word in ("NoSuch", "NotFound")):
+        except ERRORS as error:
+            if any(word in code_of(error) for word in ("NoSuch", "NotFound")):
                 return []
             raise refusal(error) from None
 

@@ -33,8 +33,7 @@ def protect(engine: Engine, checked: Checked, result: StackResult) -> None:
         return
     for name in projects(engine, checked):
         if result.project in engine.state(name).reads:
-            result.status = Status.REFUSED
-            result.errors.append(
+            result.refuse(
                 f"Held back: {name} is still deployed and may use what this removes, but it takes no part in "
                 f"{checked.stack} now, so nothing can tell. {_ways_on(engine, checked, name)}"
             )

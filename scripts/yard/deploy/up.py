@@ -63,8 +63,7 @@ def hold_back(checked: check.Checked, plan: dict[str, StackResult]) -> None:
         if result.status in (Status.FAILED, Status.REFUSED) and result.old_outputs:
             for upstream in (plan[each] for each in checked.projects[name].upstream if each in plan):
                 if upstream.status is Status.OK and upstream.old_outputs and preview.alters_outputs(upstream):
-                    upstream.status = Status.REFUSED
-                    upstream.errors.append(
+                    upstream.refuse(
                         f"Held back: its outputs would change, and {name}, which reads them, can't be deployed. "
                         f"Mend {name} first, or name only {upstream.project} to deploy it anyway."
                     )

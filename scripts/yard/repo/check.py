@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 
-from gpuyard.contracts import Contract
+from gpuyard.contracts import CiAccess, Contract
 from gpuyard.errors import InvalidSettings, Problem, Refusal, unknown
 from gpuyard.project import Claim, Context, ProjectSettings
 from gpuyard.settings import layout, stack_file
@@ -60,6 +60,11 @@ class Checked:
     @property
     def total(self) -> Total:
         return Total.of(line for project in self.projects.values() for line in project.costs)
+
+    @property
+    def ci_access(self) -> CiAccess | None:
+        """What ci-access will export. CI needs it to sign in, and can't read the real outputs before that."""
+        return next((each for each in self.contracts.values() if isinstance(each, CiAccess)), None)
 
     def _all(self) -> list[Problem]:
         found = [*self.own_problems, *(problem for project in self.projects.values() for problem in project.problems)]

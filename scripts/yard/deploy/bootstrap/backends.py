@@ -67,10 +67,10 @@ class Backend:
         command = [self.target.pulumi, *arguments, "--non-interactive", "--color=never"]
         own = {"PULUMI_SKIP_UPDATE_CHECK": "true"} | ({"PULUMI_BACKEND_URL": self.url} if self.url else {})
         finished = Processes().run(command, folder, self.target.variables | own)
-        if finished.status:
-            said = (finished.err.strip() or finished.out.strip()).removeprefix("error: ")
+        if finished.returncode:
+            said = (finished.stderr.strip() or finished.stdout.strip()).removeprefix("error: ")
             raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed on {self.url or 'your backend'}: {said}")
-        return finished.out
+        return finished.stdout
 
 
 def resources_in(state: Exported) -> list[Any]:

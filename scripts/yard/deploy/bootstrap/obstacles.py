@@ -12,7 +12,6 @@ from yard.deploy import selection
 from yard.deploy.bootstrap.backends import Backend
 from yard.deploy.doctor import amazon, github_provider, settings
 from yard.deploy.doctor.findings import BRISK, Finding, Status
-from yard.deploy.github.access import declared
 from yard.repo import Repo, check
 from yard.repo.check import Checked
 
@@ -31,7 +30,7 @@ def in_settings(repo: Repo, stack: str, *, sandbox: bool) -> tuple[Checked, CiAc
             "bootstrap. Remove `organization` if you want the state in a bucket."
         )
     selection.named(repo, checked, [CiAccess.project])
-    if (access := declared(repo, checked)) is None:
+    if (access := checked.ci_access) is None:
         raise Refusal(f"{CiAccess.project} must export CiAccess, which names the bucket and key for the state.")
     if checked.environment.backend not in (None, access.backend):
         raise Refusal(

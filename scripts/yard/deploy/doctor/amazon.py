@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from botocore.exceptions import BotoCoreError, ClientError, CredentialRetrievalError
+from botocore.exceptions import ClientError, CredentialRetrievalError
 
 from gpuyard.settings.costs import CostLine
 from gpuyard.settings.environment import Aws
 from gpuyard.settings.external_ids import Kind
-from yard.clouds.aws import Account, code_of, refusal
+from yard.clouds.aws import ERRORS, Account, code_of, refusal
 from yard.clouds.target import Target
 from yard.deploy.doctor import existence, github_provider, reservations, subnets
 from yard.deploy.doctor.findings import (
@@ -33,20 +33,19 @@ QUOTAS = {
 
 
 def examine(target: Target, checked: Checked, aws: Aws) -> Iterator[Finding]:
-    repo, variables, simulated = target.repo, target.variables, target.simulated
-    account = Account(aws, variables, BRISK)
+    account = Account(aws, target.variables, BRISK)
     yield (signed_in := identity(account))
     if signed_in.status is Status.FAILED:
         return
     yield from github_provider.examine(account, checked, target.stack)
-    things = [thing for thing in named_outside(repo, checked) if thing.kind is not Kind.GOOGLE_BUCKET]
-    if things and simulated:
+    things = [thing for thing in named_outside(target.repo, checked) if thing.kind is not Kind.GOOGLE_BUCKET]
+    if things and target.simulated:
         yield Finding("outside", Status.WARNING, "Not checked: the sandbox stands in for whatever the settings name.")
     elif things:
-        yield from existence.examine(account, variables, things)
+        yield from existence.examine(account, things)
         yield from subnets.examine(account, checked, things)
     lines = dict(pools(checked, on_aws=True))
-    if simulated:
+    if target.simulated:
         yield Finding("quota", Status.WARNING, "Not checked: the sandbox has no quotas.")
     else:
         yield from reservations.examine(account, lines)
@@ -54,7 +53,7 @@ def examine(target: Target, checked: Checked, aws: Aws) -> Iterator[Finding]:
         yield from _quotas(account, checked, {name: line for name, line in lines.items() if not line.reservation})
     try:
         yield from _offerings(account, {name: line for name, line in lines.items() if line.types != ("fargate",)})
-    except (BotoCoreError, ClientError) as error:
+    except ERRORS as error:
         yield Finding("zones", Status.WARNING, f"Not checked. {refusal(error)}")
 
 
@@ -62,7 +61,7 @@ def identity(account: Account) -> Finding:
     aws = account.aws
     try:
         caller = account.client("sts").get_caller_identity()
-    except (BotoCoreError, ClientError) as error:
+    except ERRORS as error:
         # What assumes the role has its own words for why it couldn't.
         assuming = aws.assume_role and isinstance(error, CredentialRetrievalError)
         said = getattr(error, "kwargs", {}).get("error_msg") if assuming else refusal(error)
@@ -100,7 +99,7 @@ def _quotas(account: Account, checked: Checked, lines: dict[str, CostLine]) -> I
                 demands.append(Demand(pool, smallest, lines[pool].vcpus, smallest * lines[pool].hosts_at_once))
             try:
                 quota = _quota(account, service, code)
-            except (BotoCoreError, ClientError) as error:
+            except ERRORS as error:
                 message = f"{what}: {', '.join(users)} can reach {most:g}. The quota wasn't read. {refusal(error)}"
                 yield Finding("quota", Status.WARNING, message, f"Look up {code} in the Service Quotas console.")
                 continue

@@ -1,15 +1,15 @@
 """Checks that what the settings name in AWS exists, and is what they take it for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from botocore import xform_name
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from gpuyard.errors import counted
 from gpuyard.settings.external_ids import ExternalId, Kind
 from gpuyard.settings.principals import SSO_PATH, SSO_SUFFIX_LENGTH
-from yard.clouds.aws import Account, code_of, refusal
-from yard.deploy.doctor.findings import BRISK, Finding, Status
+from yard.clouds.aws import ERRORS, Account, code_of, refusal
+from yard.deploy.doctor.findings import Finding, Status
 
 ABSENT = ("NotFound", "NoSuchEntity", "Malformed", "InvalidAMIID.Unavailable", "404")
 # Nothing checks these while it is deployed, so only jobs and people would fail.
@@ -19,7 +19,7 @@ DEAD_STATES = ("deregistered", "disabled", "failed", "error", "expired", "cancel
 MISSING = "doesn't exist"
 
 
-def examine(account: Account, variables: Mapping[str, str], things: Sequence[ExternalId]) -> Iterator[Finding]:
+def examine(account: Account, things: Sequence[ExternalId]) -> Iterator[Finding]:
     sound = 0
     # Signing in has shown whether the deploy role exists.
     for thing in (thing for thing in things if thing.id != account.aws.assume_role):
@@ -28,9 +28,9 @@ def examine(account: Account, variables: Mapping[str, str], things: Sequence[Ext
             yield Finding("outside", Status.WARNING, f"{named}, which is another account's and isn't checked.")
             continue
         try:
-            fault = _fault(account, variables, thing)
-        except (BotoCoreError, ClientError) as error:
-            if not (isinstance(error, ClientError) and any(word in code_of(error) for word in ABSENT)):
+            fault = _fault(account, thing)
+        except ERRORS as error:
+            if not any(word in code_of(error) for word in ABSENT):
                 yield Finding("outside", Status.WARNING, f"{named}, which isn't checked. {refusal(error)}")
                 continue
             fault = MISSING
@@ -45,7 +45,7 @@ def examine(account: Account, variables: Mapping[str, str], things: Sequence[Ext
         yield Finding("outside", Status.OK, f"Found {counted(sound, 'thing')} that the settings name in AWS.")
 
 
-def _fault(account: Account, variables: Mapping[str, str], thing: ExternalId) -> str | None:
+def _fault(account: Account, thing: ExternalId) -> str | None:
     name = thing.id.rpartition("/")[2]
     match thing.kind:
         case Kind.BUCKET:
@@ -66,11 +66,11 @@ def _fault(account: Account, variables: Mapping[str, str], thing: ExternalId) ->
             assigned = any(role["RoleName"][:-SSO_SUFFIX_LENGTH] == f"AWSReservedSSO_{thing.id}_" for role in roles)
             return None if assigned else "nobody holds in this account. Assign it in IAM Identity Center"
         case Kind.KEY:
-            kms = _at(account, variables, thing).client("kms")
+            kms = account.in_region(thing.id.split(":")[3]).client("kms")
             state = kms.describe_key(KeyId=thing.id)["KeyMetadata"]["KeyState"]
             return None if state == "Enabled" else f"is in the state {state}. Enable it"
         case Kind.SECRET:
-            _at(account, variables, thing).client("secretsmanager").describe_secret(SecretId=thing.id)
+            account.in_region(thing.id.split(":")[3]).client("secretsmanager").describe_secret(SecretId=thing.id)
         case Kind.FILE_SYSTEM if thing.settings.get("kind") == "lustre":
             account.client("fsx").describe_file_systems(FileSystemIds=[thing.id])
         case Kind.FILE_SYSTEM:
@@ -78,11 +78,6 @@ def _fault(account: Account, variables: Mapping[str, str], thing: ExternalId) ->
         case _:
             return _fault_in_ec2(account, thing)
     return None
-
-
-def _at(account: Account, variables: Mapping[str, str], thing: ExternalId) -> Account:
-    """Returns the account in the region that the thing's ARN names."""
-    return Account(account.aws.model_copy(update={"region": thing.id.split(":")[3]}), variables, BRISK)
 
 
 def _other_path(thing: ExternalId, arn: str) -> str | None:

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from botocore.exceptions import BotoCoreError, ClientError
-
 from gpuyard.contracts import CiAccess
 from gpuyard.settings import layout
 from gpuyard.settings.names import Names
-from yard.clouds.aws import Account, code_of, refusal
+from yard.clouds.aws import ERRORS, Account, code_of, refusal
 from yard.deploy.doctor.findings import Finding, Status
 from yard.repo.check import Checked
 
@@ -16,15 +14,14 @@ ISSUER, AUDIENCE = "token.actions.githubusercontent.com", "sts.amazonaws.com"
 
 def examine(account: Account, checked: Checked, stack: str) -> Iterator[Finding]:
     """Checks that CI will find one provider, and that ci-access won't make a second. `stack` is as Pulumi knows it."""
-    access = checked.contracts.get(CiAccess)
-    if not (isinstance(access, CiAccess) and access.repository):
+    if not (checked.ci_access and checked.ci_access.repository):
         return
     arn, cited = account.aws.arn("iam", f"oidc-provider/{ISSUER}"), layout.stack_file(CiAccess.project, checked.stack)
     creates = any(claim.thing == arn for claim in checked.projects[CiAccess.project].claims)
     try:
         provider = account.client("iam").get_open_id_connect_provider(OpenIDConnectProviderArn=arn)
-    except (BotoCoreError, ClientError) as error:
-        if not (isinstance(error, ClientError) and code_of(error) == "NoSuchEntity"):
+    except ERRORS as error:
+        if code_of(error) != "NoSuchEntity":
             yield Finding("github", Status.WARNING, f"GitHub's identity provider isn't checked. {refusal(error)}")
         elif creates:
             yield Finding("github", Status.OK, "The account has no identity provider for GitHub. ci-access makes one.")

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
-
 from gpuyard.aws.hosts.reservations import BLOCK_ENDS_EARLY, BLOCK_MARKET
 from gpuyard.errors import counted
 from gpuyard.settings.costs import CostLine
-from yard.clouds.aws import Account
+from yard.clouds.aws import ERRORS, Account
 from yard.deploy.doctor.existence import DEAD_STATES
 from yard.deploy.doctor.findings import Finding, Status
 from yard.output.console import moment
@@ -27,7 +25,7 @@ def examine(account: Account, lines: Mapping[str, CostLine]) -> Iterator[Finding
     for reservation, own in users.items():
         try:
             answer = account.client("ec2").describe_capacity_reservations(CapacityReservationIds=[reservation])
-        except (BotoCoreError, ClientError):
+        except ERRORS:
             continue  # The check of what the settings name reports this, and a dead one.
         for found in (each for each in answer["CapacityReservations"] if each["State"] not in DEAD_STATES):
             until = f" until {moment(found['EndDate'])}" if found.get("EndDate") else ""

@@ -9,7 +9,6 @@ from gpuyard.errors import InvalidSettings, counted
 from gpuyard.settings import layout, settings_file
 from yard.deploy.bootstrap.workplace import Workplace
 from yard.deploy.doctor.findings import Finding, Status
-from yard.deploy.github.access import declared
 from yard.repo import Repo
 from yard.repo.check import Checked
 
@@ -35,7 +34,7 @@ def examine(repo: Repo, checked: Checked) -> Iterator[Finding]:
     if Workplace(repo, checked.stack).holds_stack:
         message = "A bootstrap is unfinished, and this checkout may hold the only copy of ci-access's state."
         yield Finding("bootstrap", Status.FAILED, message, f"yard bootstrap {checked.stack}")
-    access = declared(repo, checked)
+    access = checked.ci_access
     if (
         access
         and access.repository

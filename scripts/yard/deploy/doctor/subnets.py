@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from botocore.exceptions import BotoCoreError, ClientError
-
 from gpuyard.contracts import AwsNetwork
 from gpuyard.settings import layout
 from gpuyard.settings.costs import CostLine
 from gpuyard.settings.external_ids import ExternalId, Kind
-from yard.clouds.aws import Account, refusal
+from yard.clouds.aws import ERRORS, Account, refusal
 from yard.deploy.doctor.findings import Finding, Status, pools
 from yard.repo.check import Checked
 
@@ -25,7 +23,7 @@ def examine(account: Account, checked: Checked, things: Sequence[ExternalId]) ->
     try:
         subnets = _all(account, "describe_subnets", "Subnets", {"subnet-id": ids})
         found = [*_ways_out(account, subnets, network), *_room(subnets, dict(pools(checked, on_aws=True)))]
-    except (BotoCoreError, ClientError) as error:
+    except ERRORS as error:
         yield Finding("subnets", Status.WARNING, f"Not checked. {refusal(error)}")
         return
     if subnets:

@@ -9,7 +9,6 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -17,13 +16,6 @@ from gpuyard.errors import Refusal
 from yard.output.console import remark
 
 POLL_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Finished:
-    status: int
-    out: str
-    err: str
 
 
 class Processes:
@@ -37,7 +29,7 @@ class Processes:
         folder: Path,
         variables: Mapping[str, str],
         tick: Callable[[], None] = lambda: None,
-    ) -> Finished:
+    ) -> subprocess.CompletedProcess[str]:
         # Its own session and files in place of pipes: it hears of Ctrl-C once, from us, and outlives us unharmed.
         with TemporaryFile() as out, TemporaryFile() as err:
             try:
@@ -63,9 +55,8 @@ class Processes:
             self._running.discard(process)
             out.seek(0)
             err.seek(0)
-            return Finished(
-                process.returncode, out.read().decode(errors="replace"), err.read().decode(errors="replace")
-            )
+            stdout, stderr = out.read().decode(errors="replace"), err.read().decode(errors="replace")
+            return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
     @contextmanager
     def stopping_gently(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 from tempfile import mkdtemp
 from typing import Any
 
@@ -12,7 +13,7 @@ from yard.deploy.engine import advice
 from yard.deploy.engine.cloud_queue import CloudQueue
 from yard.deploy.engine.events import Listener
 from yard.deploy.engine.frozen_copy import Files
-from yard.deploy.engine.processes import Finished, Processes
+from yard.deploy.engine.processes import Processes
 from yard.deploy.engine.progress import Progress
 from yard.deploy.engine.results import StackResult, Status
 
@@ -61,22 +62,22 @@ class Runner:
         result = listener.close()
         if any(violation.is_mandatory for violation in result.violations):
             result.status = Status.REFUSED
-        elif finished.status:
+        elif finished.returncode:
             result.status = Status.FAILED
             if self.processes.interrupted.is_set():
                 result.errors = ["Interrupted. Run the same command again to carry on."]
-            result.errors = result.errors or [finished.err.strip() or finished.out.strip()]
+            result.errors = result.errors or [finished.stderr.strip() or finished.stdout.strip()]
         return result
 
     def explained(self, project: str, error: str) -> str:
         error = self.files.with_real_paths(error)
         return f"{error.strip().removeprefix('error: ')}\n{advice.on_error(self.target, project, error)}".strip()
 
-    def query(self, project: str, *arguments: str, **options: Any) -> Finished:
+    def query(self, project: str, *arguments: str, **options: Any) -> CompletedProcess[str]:
         """Runs a command that only reads, and raises a refusal if it fails."""
         finished = self.run(project, arguments, **options)
-        if finished.status:
-            raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed: {self.explained(project, finished.err)}")
+        if finished.returncode:
+            raise Refusal(f"`pulumi {' '.join(arguments[:2])}` failed: {self.explained(project, finished.stderr)}")
         return finished
 
     def run(
@@ -87,7 +88,7 @@ class Runner:
         folder: Path | None = None,
         variables: Mapping[str, str] | None = None,
         **options: Any,
-    ) -> Finished:
+    ) -> CompletedProcess[str]:
         command = self.command(arguments)
         whole = self.target.variables | self.files.variables | QUIET | GUARDED | dict(variables or {})
         return self.processes.run(command, folder or self.files.repo.directory(project), whole, **options)

@@ -30,22 +30,19 @@ class StackFiles:
         path = self.path(project)
         return path.exists() and any(key in settings_file.read(path).values for key in SECRETS_KEYS)
 
-    def provider_flag(self, project: str, otherwise: str | None = None) -> list[str]:
+    def provider_flag(self, project: str) -> list[str]:
         """Returns the secrets provider's flag for `stack init`, which without it would drop the stack file's key."""
-        provider = otherwise
+        provider = self.secrets_provider
         if self.has_key(project):
             provider = settings_file.read(self.path(project)).values.get("secretsprovider") or "passphrase"
         return [f"--secrets-provider={provider}"] if provider else []
-
-    def _lacks_provider(self, project: str) -> bool:
-        return bool(self.secrets_provider) and not self.has_key(project)
 
     def config_flag(self, project: str, *, copy: bool) -> list[str]:
         """Points Pulumi at a copy of a stack file that has no key for secrets, since it would write one into it.
 
         A stack that CI created has none in the next checkout, and gets the environment's provider again.
         """
-        if self.has_key(project) or not (copy or self._lacks_provider(project)):
+        if self.has_key(project) or not (copy or self.secrets_provider):
             return []
         source, copied = self.path(project), self._runner.new_folder() / "settings.yaml"
         if not source.exists():

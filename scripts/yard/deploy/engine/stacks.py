@@ -64,9 +64,9 @@ class Engine:
     def _list(self) -> Listing:
         # Outside any project, every name comes with its project's and its organisation's.
         listed = self._runner.query("", "stack", "ls", "--all", "--json", folder=self._scratch)
-        if TEMPORARY_ACCOUNT in listed.err:
-            raise Refusal(advice.on_temporary_account(self.target, listed.err))
-        stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.out)}
+        if TEMPORARY_ACCOUNT in listed.stderr:
+            raise Refusal(advice.on_temporary_account(self.target, listed.stderr))
+        stacks = {tuple(stack["name"].split("/")): stack for stack in json.loads(listed.stdout)}
         owners = {name[0] for name in stacks if len(name) > 2}
         is_on_cloud = self.target.organization or owners - {OWN_BACKENDS_ORGANIZATION}
         own = (self._organisation() if is_on_cloud else OWN_BACKENDS_ORGANIZATION).lower()
@@ -86,7 +86,7 @@ class Engine:
 
     def outputs(self, project: str) -> dict[str, Any]:
         printed = self._runner.query(project, "stack", "output", "--json", "--stack", self.target.full_stack)
-        return dict(json.loads(printed.out))
+        return dict(json.loads(printed.stdout))
 
     def state(self, project: str) -> State:
         """Returns a stack's state as it was when first asked for, or since this engine last wrote it."""
@@ -135,13 +135,13 @@ class Engine:
         if project not in self.sizes:
             if not self.target.simulated:
                 self._refuse_a_backend_of_its_own(project)
-            provider = self._stack_files.provider_flag(project, otherwise=self._stack_files.secrets_provider)
+            provider = self._stack_files.provider_flag(project)
             before = self._stack_files.path(project).read_bytes()
             created = self._runner.run(project, ["stack", "init", self.target.full_stack, "--no-select", *provider])
-            if created.status and "already exists" in created.err:
+            if created.returncode and "already exists" in created.stderr:
                 return _overtaken(project)
-            if created.status:
-                return StackResult(project, Status.FAILED, errors=[self._runner.explained(project, created.err)])
+            if created.returncode:
+                return StackResult(project, Status.FAILED, errors=[self._runner.explained(project, created.stderr)])
             notes += self._stack_files.keep_key(project, before)
             self.sizes[project] = 0
         pack, before = self._runner.new_folder(), self._stack_files.path(project).read_bytes()
@@ -208,7 +208,7 @@ class Engine:
         has_folder = project in self.files.repo.projects
         name = self.target.full_stack if has_folder else self.listing[project, self.target.stack]["name"]
         folder = None if has_folder else self._scratch
-        return State.of(self._runner.query(project, "stack", "export", "--stack", name, folder=folder).out)
+        return State.of(self._runner.query(project, "stack", "export", "--stack", name, folder=folder).stdout)
 
     def _organisation(self) -> str:
         """Finds the organisation on Pulumi Cloud: the environment's, else the default one, else the user's own."""
@@ -221,13 +221,13 @@ class Engine:
                 )
             return named
         # The CLI says in words that there is no default.
-        default = self._runner.query("", "org", "get-default", folder=self._scratch).out.split()
+        default = self._runner.query("", "org", "get-default", folder=self._scratch).stdout.split()
         if len(default) == 1:
             return default[0]
         return str(self._whoami("", self._scratch)["user"])
 
     def _whoami(self, project: str, folder: Path | None) -> Any:
-        return json.loads(self._runner.query(project, "whoami", "--json", folder=folder).out)
+        return json.loads(self._runner.query(project, "whoami", "--json", folder=folder).stdout)
 
     def _state_has_changed(self, project: str) -> bool:
         return self._exported(project).fingerprint != self.state(project).fingerprint

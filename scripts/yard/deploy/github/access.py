@@ -9,31 +9,20 @@ from urllib.parse import urlencode
 from gpuyard.contracts import CiAccess
 from gpuyard.contracts.ci import LONGEST_SESSION_SECONDS
 from gpuyard.errors import Refusal
-from gpuyard.project import Context
 from gpuyard.settings import layout
 from gpuyard.settings.environment import Aws
 from gpuyard.settings.principals import SIGNED_IN
 from yard.clouds.identity import impersonation_url
 from yard.deploy.github import api
-from yard.repo import Repo
 from yard.repo.check import Checked
 
 Purpose = Literal["preview", "deploy"]
 TOKEN_URL, TOKEN_KEY = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 
 
-def declared(repo: Repo, checked: Checked) -> CiAccess | None:
-    """Derives ci-access's outputs from its settings, since the real ones can't be read before signing in."""
-    project = checked.projects.get(CiAccess.project)
-    if project is None or project.settings is None or any(not problem.warning for problem in project.problems):
-        return None
-    context = Context(repo.root, project.name, checked.stack, checked.environment_name, checked.environment)
-    return next((each for each in project.settings.outline(context) if isinstance(each, CiAccess)), None)
-
-
-def obstacle(checked: Checked, access: CiAccess | None, variables: Mapping[str, str]) -> str | None:
+def obstacle(checked: Checked, variables: Mapping[str, str]) -> str | None:
     """Says why the environment isn't set up for the repository that the workflow runs in, or None if it is."""
-    if access is None:
+    if (access := checked.ci_access) is None:
         return f"{layout.stack_file(CiAccess.project, checked.stack)} is missing or at fault"
     if not checked.environment.backend:
         return f"{layout.environment_file(checked.environment_name)} names no backend"
@@ -81,9 +70,7 @@ def _token_url(audience: str, variables: Mapping[str, str]) -> str:
 
 
 def _on_aws(aws: Aws, role: str, variables: Mapping[str, str]) -> dict[str, str]:
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    from yard.clouds.aws import Account
+    from yard.clouds.aws import ERRORS, Account
 
     token = api.call("GET", _token_url("sts.amazonaws.com", variables), variables[TOKEN_KEY])["value"]
     try:
@@ -97,7 +84,7 @@ def _on_aws(aws: Aws, role: str, variables: Mapping[str, str]) -> dict[str, str]
                 DurationSeconds=LONGEST_SESSION_SECONDS,
             )["Credentials"]
         )
-    except (BotoCoreError, ClientError) as error:
+    except ERRORS as error:
         raise Refusal(
             f"AWS didn't let this workflow assume {role}: {error}\n"
             "Check that ci-access is deployed, with this repository in GitHub's letter case and with this branch."

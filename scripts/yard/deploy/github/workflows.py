@@ -30,7 +30,7 @@ class Workflow:
         ready = []
         for name in [only] if only else layout.environment_names(self.repo.root):
             checked = check.sound(self.repo, name)
-            if obstacle := access.obstacle(checked, access.declared(self.repo, checked), self.variables):
+            if obstacle := access.obstacle(checked, self.variables):
                 if only:
                     raise _not_set_up(name, obstacle)
                 remark(f"{name} is left out: {obstacle}.")
@@ -91,7 +91,7 @@ class Workflow:
         except InvalidSettings:
             # It stops at the same settings before it needs credentials, and its report shows them.
             return self._yard(["preview", name, *options], {})
-        obstacle = access.obstacle(checked, access.declared(self.repo, checked), self.variables)
+        obstacle = access.obstacle(checked, self.variables)
         if not obstacle and (untrusted or not access.has_token(self.variables)):
             obstacle = "this pull request gets no credentials"
         if obstacle:
@@ -101,8 +101,8 @@ class Workflow:
 
     def _as(self, purpose: access.Purpose, name: str, arguments: list[str]) -> int:
         checked = check.sound(self.repo, name)
-        declared = access.declared(self.repo, checked)
-        if (obstacle := access.obstacle(checked, declared, self.variables)) or declared is None:
+        declared = checked.ci_access
+        if (obstacle := access.obstacle(checked, self.variables)) or declared is None:
             raise _not_set_up(name, obstacle)
         with tempfile.TemporaryDirectory(prefix="gpuyard-") as folder:
             return self._yard(arguments, access.sign_in(checked, declared, purpose, self.variables, Path(folder)))

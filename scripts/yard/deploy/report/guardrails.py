@@ -49,16 +49,13 @@ def between(old: Record, new: Record) -> Iterator[Entry]:
         {(each["rule"], each["resource"]): each for each in side.get("exemptions", ())} for side in (old, new)
     )
     for (rule, resource), before, after in _differing(old_exemptions, exemptions):
+        subject = ("The exemption of ", Code(resource), " from ", Code(rule))
         if after is None:
-            yield "The exemption of ", Code(resource), " from ", Code(rule), " is removed."
+            yield *subject, " is removed."
         else:
             was = f" instead of {before['until']}" if before and before["until"] != after["until"] else ""
-            head = ("The exemption of ", Code(resource), " from ", Code(rule))
-            yield (
-                *head,
-                f" {'now holds' if before else 'is added, and holds'} until {after['until']}{was}: ",
-                after["reason"],
-            )
+            holds = "now holds" if before else "is added, and holds"
+            yield *subject, f" {holds} until {after['until']}{was}: ", after["reason"]
 
 
 def _rules(pack: str, old: Record | None, new: Record) -> Iterator[Entry]:

@@ -45,11 +45,10 @@ class Report:
         unused = unused_exemptions(checked.environment.exemptions, findings, evaluated, projects)
         apart = set(checked.projects) - set(projects) - set(evaluated)
         unused = [each for each in unused if each.resource.partition("/")[0] not in apart]
-        stacks = list(results.values())
         return cls(
             command,
             target.name,
-            stacks,
+            list(results.values()),
             warnings=checked.warnings,
             unused_exemptions=unused,
             simulated=target.simulated,

@@ -18,7 +18,6 @@ from yard.clouds.target import Target
 from yard.deploy.bootstrap import state_transfer
 from yard.deploy.bootstrap.backends import Backend, resources_in
 from yard.deploy.engine.stacks import Engine
-from yard.deploy.github.access import declared
 from yard.repo import Repo, check
 from yard_sandbox import tools, variables
 from yard_sandbox.deny_proxy import start_deny_proxy
@@ -66,7 +65,7 @@ def test_secret_arrives_readable_under_the_key_that_the_environment_names(yard, 
     for project in set(Repo(yard.root).projects_in("dev")) - {"ci-access"}:
         yard.file(project).unlink()
     yard.set("ci-access", {"repository": "orbit/infra"})
-    access = declared(Repo(yard.root), check.check(Repo(yard.root), "dev"))
+    access = check.check(Repo(yard.root), "dev").ci_access
 
     def deploy(run, target, folder):
         """Leaves what a deploy would, without the providers."""
