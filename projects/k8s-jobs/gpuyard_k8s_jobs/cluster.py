@@ -6,7 +6,6 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard.jobs.workloads import gke_context
 from gpuyard.stack import Stack
 from gpuyard_k8s_jobs.settings import GKE, Settings
 
@@ -18,11 +17,9 @@ def on_cluster(stack: Stack[Settings], **options: Any) -> pulumi.ResourceOptions
 def _provider(stack: Stack[Settings]) -> k8s.Provider:
     settings, cluster, google = stack.settings, stack.settings.cluster_in(stack), stack.environment.gcp
     kubeconfig, identifier = (cluster.kubeconfig, cluster.cluster_id) if cluster else (None, settings.context)
-    if kubeconfig is not None and settings.cluster == GKE and google:
-        # gke-cluster exported no id before 0.2.0.
-        identifier = identifier or gke_context(google, stack.names)
-        if account := stack.to_assume(google.impersonate):
-            kubeconfig = pulumi.Output.concat(kubeconfig).apply(lambda text: _acting_as(account, text))
+    account = stack.to_assume(google.impersonate) if google and settings.cluster == GKE else None
+    if kubeconfig is not None and account:
+        kubeconfig = pulumi.Output.concat(kubeconfig).apply(lambda text: _acting_as(account, text))
     return k8s.Provider(
         "kubernetes",
         context=settings.context,

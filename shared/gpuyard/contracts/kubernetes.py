@@ -59,6 +59,8 @@ class KubernetesCluster(Contract):
 class GkeCluster(KubernetesCluster):
     project = "gke-cluster"
 
+    cluster_id: str
+    """What tells this cluster from any other. When it changes, everything in the cluster is made anew."""
     gke_cluster_name: str
     """The cluster's name."""
     gke_cluster_endpoint: Id
