@@ -59,6 +59,10 @@ class Context:
         found = self.contracts.get(contract)
         return found if isinstance(found, contract) else None
 
+    def account_email(self, *parts: str) -> str:
+        """Returns a Google service account's address, which is known before the account exists."""
+        return f"{self.names.google_account(*parts)}@{self.gcp.project}.iam.gserviceaccount.com"
+
     def tags(self, team: str | None = None) -> dict[str, str]:
         given = self.environment.tags
         owner = {} if any(key.lower() == "owner" for key in given) else {"owner": self.environment.prefix}

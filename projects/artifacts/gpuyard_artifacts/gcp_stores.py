@@ -7,6 +7,7 @@ from gpuyard.components import Component
 from gpuyard.contracts import GcpArtifacts
 from gpuyard.gcp import apis as google_apis
 from gpuyard.gcp import bucket_grants, kms
+from gpuyard.gcp.bucket_grants import grant_role
 from gpuyard.settings.units import DAY
 from gpuyard.stack import Stack
 from gpuyard_artifacts.settings import UNDO_DAYS, UNTAGGED_IMAGE_DAYS, Settings
@@ -33,7 +34,7 @@ class GoogleStores(Component):
         self.register_outputs({})
 
     def _grant_shared_access(self, member: str) -> None:
-        _grant(self.stack, f"data/{member}", self.data, "objectViewer", member)
+        grant_role(self.stack, f"data/{member}", self.data.name, "objectViewer", member)
         for name, repository in self.repositories.items():
             gcp.artifactregistry.RepositoryIamMember(
                 f"{name}/{member}",
@@ -55,14 +56,8 @@ class GoogleStores(Component):
             "artifactregistry", service="artifactregistry.googleapis.com", opts=stack.on_gcp(depends_on=apis)
         )
         self._key_users = [
-            gcp.kms.CryptoKeyIAMMember(
-                name,
-                crypto_key_id=self.key.id,
-                role="roles/cloudkms.cryptoKeyEncrypterDecrypter",
-                member=member,
-                opts=stack.on_gcp(),
-            )
-            for name, member in (("storage", storage.member), ("artifactregistry", registry.member))
+            kms.grant_use("storage", self.key, storage.member, stack.on_gcp()),
+            kms.grant_use("artifactregistry", self.key, registry.member, stack.on_gcp()),
         ]
 
     def bucket(
@@ -129,20 +124,7 @@ class GoogleTeam(Component):
             self.stack, f"gcp-code-{name}", stores.contract.gcp_code_buckets[name], name, expiry[:1]
         )
         for member in stack.environment.all_teams[name].google_members:
-            _grant(self.stack, f"code/{name}/{member}", self.code, "objectUser", member)
-            _grant(self.stack, f"checkpoints/{name}/{member}", self.checkpoints, "objectUser", member)
-            _grant(self.stack, f"data/{name}/{member}", stores.data, "objectUser", member, own_folders)
+            grant_role(self.stack, f"code/{name}/{member}", self.code.name, "objectUser", member)
+            grant_role(self.stack, f"checkpoints/{name}/{member}", self.checkpoints.name, "objectUser", member)
+            grant_role(self.stack, f"data/{name}/{member}", stores.data.name, "objectUser", member, own_folders)
         self.register_outputs({})
-
-
-def _grant(
-    stack: Stack[Settings], name: str, bucket: gcp.storage.Bucket, role: str, member: str, when: str | None = None
-) -> None:
-    gcp.storage.BucketIAMMember(
-        name,
-        bucket=bucket.name,
-        role=f"roles/storage.{role}",
-        member=member,
-        condition={"title": "own-folders", "expression": when} if when else None,
-        opts=stack.on_gcp(),
-    )

@@ -81,10 +81,6 @@ def _actions(verbs: dict[str, str]) -> list[str]:
     return [f"{service}:{verb}" for service, listed in verbs.items() for verb in listed.split()]
 
 
-def _via_services(stack: Stack[Settings], *services: str) -> iam.Conditions:
-    return {"StringEquals": {"kms:ViaService": [f"{name}.{stack.aws.region}.amazonaws.com" for name in services]}}
-
-
 def _is_secrets_key(stack: Stack[Settings]) -> iam.Conditions:
     return {"ForAnyValue:StringEquals": {"kms:ResourceAliases": key_alias(stack)}}
 
@@ -108,7 +104,7 @@ def reads(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
         iam.allow(["ssm:GetParameter", "ssm:GetParameters"], [images, aws.arn("ssm", f"parameter/{scope}/*")]),
         iam.allow(["secretsmanager:GetSecretValue"], [aws.arn("secretsmanager", f"secret:/{scope}/*")]),
         iam.allow(["s3:GetObject*"], [_launcher_arn(stack)]),
-        iam.allow(["kms:Decrypt"], keys, _via_services(stack, "secretsmanager", "ssm")),
+        iam.allow(["kms:Decrypt"], keys, iam.via(aws, "secretsmanager", "ssm")),
     ]
     if _holds_state(stack):
         statements += [
@@ -138,9 +134,7 @@ def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
         # FSx gives its own role access to a linked bucket, on behalf of whoever links it.
         iam.allow(["iam:AttachRolePolicy", "iam:PutRolePolicy"], [aws.arn("iam", LUSTRE_LINK_ROLES)]),
         # A volume's key may be the user's own, in another account.
-        iam.allow(
-            use, [f"arn:{aws.partition}:kms:{aws.region}:*:key/*"], _via_services(stack, *SERVICES_THAT_USE_KEYS)
-        ),
+        iam.allow(use, [f"arn:{aws.partition}:kms:{aws.region}:*:key/*"], iam.via(aws, *SERVICES_THAT_USE_KEYS)),
         iam.deny(
             ["iam:*"], [aws.arn("iam", f"role/{stack.names.role('ci', purpose)}") for purpose in (PREVIEW, DEPLOY)]
         ),
@@ -162,14 +156,11 @@ def writes(stack: Stack[Settings], access: CiAccess) -> list[iam.Statement]:
 
 def _boundary_statements(stack: Stack[Settings], boundary: str) -> list[iam.Statement]:
     """Denies making or changing a role that lacks the permissions boundary, and changing the boundary itself."""
+    roles = [stack.aws.arn("iam", f"role/{stack.names.scope}-*")]
     return [
-        iam.allow(["iam:PutRolePermissionsBoundary"], [stack.aws.arn("iam", f"role/{stack.names.scope}-*")]),
+        iam.allow(["iam:PutRolePermissionsBoundary"], roles),
         # Service-linked roles can have no boundary.
-        iam.deny(
-            _actions(ROLE_CHANGES),
-            [stack.aws.arn("iam", f"role/{stack.names.scope}-*")],
-            {"StringNotEquals": {BOUNDARY: boundary}},
-        ),
+        iam.deny(_actions(ROLE_CHANGES), roles, {"StringNotEquals": {BOUNDARY: boundary}}),
         iam.deny(["iam:DeleteRolePermissionsBoundary"], ["*"]),
         iam.deny(["iam:CreatePolicyVersion", "iam:DeletePolicy*", "iam:SetDefaultPolicyVersion"], [boundary]),
     ]

@@ -8,7 +8,7 @@ import pulumi_gcp as gcp
 from gpuyard.components import Component
 from gpuyard.gcp import apis
 from gpuyard.stack import Stack
-from gpuyard_ci_access.settings import DEPLOY, GOOGLE_PROVIDER, ISSUER, PREVIEW, Settings, account_id, email_of, pool_id
+from gpuyard_ci_access.settings import DEPLOY, GOOGLE_PROVIDER, ISSUER, PREVIEW, Settings, pool_id
 
 ROLES = {
     # roles/viewer would also read every bucket's objects.
@@ -57,8 +57,8 @@ class GoogleAccounts(Component):
             "github", workload_identity_pool_id=pool_id(stack), opts=stack.on_gcp(depends_on=self._apis)
         )
         self.provider = self._token_exchange()
-        self._accounts = {purpose: self._account(purpose) for purpose in (PREVIEW, DEPLOY)}
-        for purpose in self._accounts:
+        self.accounts = {purpose: self._account(purpose) for purpose in (PREVIEW, DEPLOY)}
+        for purpose in self.accounts:
             self._grant_permissions(purpose)
             for role in ROLES[purpose]:
                 self._grant(purpose, role, f"roles/{role}")
@@ -68,11 +68,8 @@ class GoogleAccounts(Component):
         self.register_outputs({})
 
     def member(self, purpose: str) -> str:
-        """Returns an account's IAM member as plain text, so whatever uses it must depend on `account(purpose)`."""
-        return f"serviceAccount:{email_of(self.stack, purpose)}"
-
-    def account(self, purpose: str) -> gcp.serviceaccount.Account:
-        return self._accounts[purpose]
+        """Returns an account's IAM member as plain text, so whatever uses it must depend on the account."""
+        return f"serviceAccount:{self.stack.account_email('ci', purpose)}"
 
     def _token_exchange(self) -> gcp.iam.WorkloadIdentityPoolProvider:
         stack, settings = self.stack, self.stack.settings
@@ -101,7 +98,7 @@ class GoogleAccounts(Component):
     def _account(self, purpose: str) -> gcp.serviceaccount.Account:
         account = gcp.serviceaccount.Account(
             f"gcp-{purpose}",
-            account_id=account_id(self.stack, purpose),
+            account_id=self.stack.names.google_account("ci", purpose),
             display_name=f"CI's {purpose}s of {self.stack.names.scope}",
             opts=self.stack.on_gcp(depends_on=self._apis),
         )
@@ -137,5 +134,5 @@ class GoogleAccounts(Component):
             role=role,
             member=self.member(purpose),
             condition={"title": "listed-roles", "expression": when} if when else None,
-            opts=self.stack.on_gcp(depends_on=[self.account(purpose), *after]),
+            opts=self.stack.on_gcp(depends_on=[self.accounts[purpose], *after]),
         )

@@ -48,14 +48,8 @@ class GoogleState(Component):
 
     def _grant_access(self, accounts: GoogleAccounts) -> None:
         for purpose, role in ((PREVIEW, "objectViewer"), (DEPLOY, "objectUser")):
-            member, options = accounts.member(purpose), self.stack.on_gcp(depends_on=[accounts.account(purpose)])
+            member, options = accounts.member(purpose), self.stack.on_gcp(depends_on=[accounts.accounts[purpose]])
             gcp.storage.BucketIAMMember(
                 f"{purpose}/state", bucket=self.bucket.name, role=f"roles/storage.{role}", member=member, opts=options
             )
-            gcp.kms.CryptoKeyIAMMember(
-                f"{purpose}/secrets",
-                crypto_key_id=self.key.id,
-                role="roles/cloudkms.cryptoKeyEncrypterDecrypter",
-                member=member,
-                opts=options,
-            )
+            kms.grant_use(f"{purpose}/secrets", self.key, member, options)

@@ -102,8 +102,8 @@ class Settings(ProjectSettings):
             secrets_provider=secrets,
             preview_role_arn=aws.arn("iam", f"role/{names.role('ci', PREVIEW)}") if aws else None,
             deploy_role_arn=aws.arn("iam", f"role/{names.role('ci', DEPLOY)}") if aws else None,
-            preview_service_account=email_of(context, PREVIEW) if gcp else None,
-            deploy_service_account=email_of(context, DEPLOY) if gcp else None,
+            preview_service_account=context.account_email("ci", PREVIEW) if gcp else None,
+            deploy_service_account=context.account_email("ci", DEPLOY) if gcp else None,
             workload_identity_provider=provider,
         )
 
@@ -115,11 +115,3 @@ def key_alias(context: Context) -> str:
 def pool_id(context: Context) -> str:
     # Google keeps ids that start with `gcp-` for itself, and a prefix may start so.
     return shortened(f"ci-{context.names.scope}", 32)
-
-
-def account_id(context: Context, purpose: str) -> str:
-    return context.names.of("ci", purpose, limit=30)
-
-
-def email_of(context: Context, purpose: str) -> str:
-    return f"{account_id(context, purpose)}@{context.gcp.project}.iam.gserviceaccount.com"

@@ -21,9 +21,8 @@ Document = dict[str, Any]
 def job_container(stack: Stack[Settings], name: str, fit: Fit, team: BatchTeam) -> Document:
     job, need = fit.job, fit.need
     amounts = {"VCPU": need.vcpus, "MEMORY": need.memory_mib, "GPU": need.gpus}
-    container: Document = _common(
-        stack, name, job, team, _job_variables(fit) | _launcher_variables(stack, name, fit)
-    ) | {
+    variables = _job_variables(fit) | _launcher_variables(stack, name, fit)
+    container: Document = _common(stack, name, job, team, variables) | {
         "command": [*packaged_launcher.words_on_aws(), *job.command] if job.is_launched else job.command,
         "enableExecuteCommand": True,
         "jobRoleArn": team.job.arn,

@@ -130,10 +130,8 @@ class ContainerTask(Component):
             tags=stack.tags(task.team),
             opts=stack.on_aws(depends_on=team.parts),
         )
-        described = _published_fields(stack, name, task, need, team) | {
-            "cluster": stack.names.of("tasks"),
-            "launcher_words": 0,
-        }
+        described = _published_fields(stack, name, task, need, team)
+        described.update(cluster=stack.names.of("tasks"), launcher_words=0)
         published = pulumi.Output.all(group.id, *stack.upstream(AwsNetwork).subnet_ids()).apply(
             lambda ids: FargateTask(**described, security_group=ids[0], subnets=tuple(ids[1:])).to_json()
         )

@@ -90,17 +90,13 @@ class Fit:
             )
         if self.on_fargate:
             yield from self.job.fargate_mount_problems(self.context, key)
-            yield from self._fargate_problems(key)
+            most = max(pool.max_cpus or 0 for pool in self.pools.values())
+            yield from job_limits.on_fargate_queue(key, self.job, replace(self.need, gpus=self.job.gpus), most)
+            yield from self.job.disk_problems(key)
         elif self.hosts and all(
             len(pool.hosts(self.context)) == len(pool.instance_types) for pool in self.pools.values()
         ):
             yield from self._host_problems(key)
-
-    def _fargate_problems(self, key: Key) -> Iterator[Problem]:
-        job = self.job
-        most = max(pool.max_cpus or 0 for pool in self.pools.values())
-        yield from job_limits.on_fargate_queue(key, job, replace(self.need, gpus=job.gpus), most)
-        yield from job.disk_problems(key)
 
     def _host_problems(self, key: Key) -> Iterator[Problem]:
         job = self.job

@@ -1,14 +1,13 @@
 """The settings of `ecs-batch`."""
 
 from collections.abc import Collection, Iterator
-from typing import Annotated
 
 from pydantic import Field
 
 from gpuyard.aws.hosts import boot_scripts
 from gpuyard.contracts import AwsArtifacts, AwsNetwork, Batch, Contract, FileSystems
 from gpuyard.errors import Problem, unknown
-from gpuyard.fields import Distinct, Name, Text, matching
+from gpuyard.fields import Distinct, Email, Name
 from gpuyard.jobs.mounts import Use, checks
 from gpuyard.limits import batch
 from gpuyard.project import Context, ProjectSettings
@@ -43,9 +42,7 @@ class Settings(ProjectSettings):
     keep_logs: Duration = 90 * DAY
     """How long CloudWatch keeps the logs of jobs and tasks. It must be a period that CloudWatch offers, such as `7d`,
     `30d`, `90d` or `365d`."""
-    alert_emails: Distinct[Annotated[Text, matching(r"[^@\s]+@[^@\s]+", "an email address")]] = Field(
-        default_factory=list
-    )
+    alert_emails: Distinct[Email] = Field(default_factory=list)
     """The email addresses to alert when a job or task fails, or a queue is blocked. Each address must first confirm an
     email from AWS."""
 

@@ -16,9 +16,6 @@ from gpuyard.stack import Stack
 from gpuyard_ecs_batch.job_settings import AwsContainer
 from gpuyard_ecs_batch.settings import Settings
 
-SHELL_CHANNELS = [f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")]
-"""The actions that a job's role needs for ECS Exec."""
-
 
 class BatchTeam(Component):
     """A team's log group, job role and execution role. The execution role reads secrets, so teams can't share it."""
@@ -49,7 +46,7 @@ class BatchTeam(Component):
             iam.allow(["s3:GetObject"], code),
         ]
         reports = stack.aws.arn("logs", f"log-group:{stack.names.path('usage', team)}:log-stream:{STREAM}")
-        data += [iam.allow(["logs:PutLogEvents"], [reports]), iam.allow(SHELL_CHANNELS, ["*"])]
+        data += [iam.allow(["logs:PutLogEvents"], [reports]), iam.allow(iam.SHELL_CHANNELS, ["*"])]
         self.job = ServiceRole(stack, "job", team, "ecs-tasks", data, team=team, acts_for_team=True)
         self.execution = ServiceRole(stack, "execution", team, "ecs-tasks", self._execution_access(), team=team)
         self.parts = [self.logs, *self.job.parts, *self.execution.parts]
@@ -92,7 +89,6 @@ class BatchTeam(Component):
         # What follows a secret's name picks a JSON key or a version. Its real ARN ends in six random characters.
         bare = {":".join(arn.split(":")[:7]) for arn in sources if ":secretsmanager:" in arn}
         secrets = [f"{arn}{suffix}" for arn in sorted(bare) for suffix in ("", "-??????")]
-        through = [f"{service}.{account.region}.amazonaws.com" for service in ("secretsmanager", "ssm")]
         statements = [
             *iam.image_pulls(account, stack.names, images=[each.image for each in own]),
             iam.allow(
@@ -104,6 +100,6 @@ class BatchTeam(Component):
             statements.append(iam.allow(["secretsmanager:GetSecretValue"], secrets))
         if sources:
             statements.append(
-                iam.allow(["kms:Decrypt"], [account.arn("kms", "key/*")], {"StringEquals": {"kms:ViaService": through}})
+                iam.allow(["kms:Decrypt"], [account.arn("kms", "key/*")], iam.via(account, "secretsmanager", "ssm"))
             )
         return statements

@@ -1,11 +1,10 @@
 """Stores each job's last event in a log group of its team, for `yard usage`. Batch forgets a job after a week."""
 
-import json
-
 import pulumi
 import pulumi_aws as aws
 
 from gpuyard.aws import iam
+from gpuyard.aws.alerts import event_rule
 from gpuyard.components import Component
 from gpuyard.jobs.launcher.reports import STREAM
 from gpuyard.stack import Stack
@@ -42,15 +41,7 @@ class UsageRecords(Component):
         aws.cloudwatch.LogStream(name, name=STREAM, log_group_name=group.name, opts=stack.on_aws())
         own = stack.aws.arn("batch", f"job-definition/{stack.names.definitions_of(team)}")
         detail = {"status": ["SUCCEEDED", "FAILED"], "jobDefinition": [{"prefix": own}]}
-        rule = aws.cloudwatch.EventRule(
-            name,
-            name=stack.names.of("usage", team),
-            event_pattern=json.dumps(
-                {"source": ["aws.batch"], "detail-type": ["Batch Job State Change"], "detail": detail}
-            ),
-            tags=tags,
-            opts=stack.on_aws(),
-        )
+        rule = event_rule(stack, name, ("aws.batch", "Batch Job State Change", detail), team)
         aws.cloudwatch.EventTarget(
             name,
             rule=rule.name,

@@ -88,7 +88,13 @@ class TrainingCluster(Component):
 
 
 def _maintenance(maintenance: Maintenance) -> gcp.container.ClusterMaintenancePolicyArgsDict:
-    policy: gcp.container.ClusterMaintenancePolicyArgsDict = {"recurring_window": _window(maintenance)}
+    start = datetime(2024, 1, 1, maintenance.start_hour)  # Any past day: the rule picks the weekdays.
+    policy: gcp.container.ClusterMaintenancePolicyArgsDict = {}
+    policy["recurring_window"] = {
+        "start_time": f"{start.isoformat()}Z",
+        "end_time": f"{(start + timedelta(hours=maintenance.hours)).isoformat()}Z",
+        "recurrence": f"FREQ=WEEKLY;BYDAY={','.join(day.name[:2] for day in maintenance.days)}",
+    }
     if maintenance.holds:
         policy["maintenance_exclusions"] = [
             {
@@ -100,15 +106,6 @@ def _maintenance(maintenance: Maintenance) -> gcp.container.ClusterMaintenancePo
             for name, hold in sorted(maintenance.holds.items())
         ]
     return policy
-
-
-def _window(maintenance: Maintenance) -> gcp.container.ClusterMaintenancePolicyRecurringWindowArgsDict:
-    start = datetime(2024, 1, 1, maintenance.start_hour)  # Any past day: the rule picks the weekdays.
-    return {
-        "start_time": f"{start.isoformat()}Z",
-        "end_time": f"{(start + timedelta(hours=maintenance.hours)).isoformat()}Z",
-        "recurrence": f"FREQ=WEEKLY;BYDAY={','.join(day.name[:2] for day in maintenance.days)}",
-    }
 
 
 def _kubeconfig(name: str, endpoint: str, authority: str | None) -> str:

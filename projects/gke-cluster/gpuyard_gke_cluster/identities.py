@@ -6,11 +6,12 @@ import pulumi_gcp as gcp
 from gpuyard.components import Component
 from gpuyard.contracts import GcpArtifacts
 from gpuyard.gcp import bucket_grants
+from gpuyard.gcp.bucket_grants import grant_role
 from gpuyard.jobs.workloads import account_name, namespace_of
 from gpuyard.stack import Stack
 from gpuyard_gke_cluster.cluster import TrainingCluster
 from gpuyard_gke_cluster.logs import declare_team_logs
-from gpuyard_gke_cluster.settings import Settings, account_id, email_of
+from gpuyard_gke_cluster.settings import Settings
 
 # Image streaming needs the second.
 NODE_ROLES = ("container.defaultNodeServiceAccount", "serviceusage.serviceUsageConsumer")
@@ -21,9 +22,9 @@ class NodeAccount:
 
     def __init__(self, stack: Stack[Settings], artifacts: GcpArtifacts) -> None:
         account = gcp.serviceaccount.Account(
-            "nodes", account_id=account_id(stack, "nodes"), display_name="GKE nodes", opts=stack.on_gcp()
+            "nodes", account_id=stack.names.google_account("nodes"), display_name="GKE nodes", opts=stack.on_gcp()
         )
-        self.email = email_of(stack, "nodes")
+        self.email = stack.account_email("nodes")
         member, options = f"serviceAccount:{self.email}", stack.on_gcp(depends_on=[account])
         self.ready: list[pulumi.Resource] = [
             gcp.projects.IAMMember(
@@ -56,9 +57,12 @@ class TeamIdentity(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(stack, team, opts)
-        stack, member = self.stack, f"serviceAccount:{email_of(stack, 'team', team)}"
+        stack, member = self.stack, f"serviceAccount:{stack.account_email('team', team)}"
         self.account = gcp.serviceaccount.Account(
-            f"team/{team}", account_id=account_id(stack, "team", team), description=f"Team {team}", opts=stack.on_gcp()
+            f"team/{team}",
+            account_id=stack.names.google_account("team", team),
+            description=f"Team {team}",
+            opts=stack.on_gcp(),
         )
         pods = f"serviceAccount:{stack.gcp.project}.svc.id.goog[{namespace_of(team)}/{account_name(stack.names)}]"
         gcp.serviceaccount.IAMMember(
@@ -79,14 +83,7 @@ class TeamIdentity(Component):
             ("own-data", data, "objectUser", artifacts.own_data_condition(team)),
             ("code", artifacts.gcp_code_buckets[team], "objectViewer", None),
         ):
-            gcp.storage.BucketIAMMember(
-                f"{team}/{name}",
-                bucket=bucket,
-                role=f"roles/storage.{role}",
-                member=member,
-                condition={"title": "own-folders", "expression": condition} if condition else None,
-                opts=stack.on_gcp(depends_on=[self.account]),
-            )
+            grant_role(stack, f"{team}/{name}", bucket, role, member, condition, depends_on=[self.account])
         for place, writable in stack.environment.all_teams[team].locations("gcp").items():
             bucket_grants.grant(stack, team, member, place, writable=writable, depends_on=[self.account])
         declare_team_logs(stack, team, [cluster.cluster])

@@ -31,45 +31,36 @@ class ClusterPool(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(stack, plan.name, opts)
-        self.node_pool = _node_pool(self.stack, plan, cluster, account, after)
+        stack = self.stack
+        spec, is_system = plan.spec, plan.name == SYSTEM
+        flexible = spec.capacity is Capacity.FLEX_START
+        placement = container.NodePoolPlacementPolicyArgs(type="COMPACT", policy_name=spec.placement_policy)
+        # Either would replace the pool: a resize by hand changes the first, and GKE may fill in the second.
+        ignored = ["initialNodeCount"]
+        if flexible and not spec.max_run:
+            ignored.append("nodeConfig.maxRunDuration")
+        # Pulumi picks the name, so that a replacement is made before the old pool goes.
+        self.node_pool = container.NodePool(
+            shortened(plan.name, gke.NAME_LENGTH - RANDOM_SUFFIX),
+            cluster=cluster.cluster.id,
+            location=stack.gcp.region,
+            node_locations=plan.zones or None,
+            initial_node_count=plan.first_nodes_per_zone,
+            autoscaling={
+                "total_min_node_count": spec.min_nodes,
+                "total_max_node_count": spec.max_nodes,
+                "location_policy": "BALANCED" if is_system else "ANY",
+            },
+            max_pods_per_node=spec.pods_per_node,
+            management={"auto_repair": not flexible, "auto_upgrade": True},
+            # An extra GPU node may be over the quota or the reservation, and the upgrade would then stall.
+            upgrade_settings=None if flexible else {"max_surge": int(is_system), "max_unavailable": int(not is_system)},
+            placement_policy=placement if plan.compact or spec.placement_policy else None,
+            queued_provisioning={"enabled": True} if spec.queued else None,
+            node_config=_node_config(stack, plan, account),
+            opts=stack.on_gcp(depends_on=[*account.ready, *after], ignore_changes=ignored),
+        )
         self.register_outputs({})
-
-
-def _node_pool(
-    stack: Stack[Settings],
-    plan: PoolPlan,
-    cluster: TrainingCluster,
-    account: NodeAccount,
-    after: Sequence[pulumi.Resource],
-) -> container.NodePool:
-    spec, is_system = plan.spec, plan.name == SYSTEM
-    flexible = spec.capacity is Capacity.FLEX_START
-    placement = container.NodePoolPlacementPolicyArgs(type="COMPACT", policy_name=spec.placement_policy)
-    # Either would replace the pool: a resize by hand changes the first, and GKE may fill in the second.
-    ignored = ["initialNodeCount"]
-    if flexible and not spec.max_run:
-        ignored.append("nodeConfig.maxRunDuration")
-    # Pulumi picks the name, so that a replacement is made before the old pool goes.
-    return container.NodePool(
-        shortened(plan.name, gke.NAME_LENGTH - RANDOM_SUFFIX),
-        cluster=cluster.cluster.id,
-        location=stack.gcp.region,
-        node_locations=plan.zones or None,
-        initial_node_count=plan.first_nodes_per_zone,
-        autoscaling={
-            "total_min_node_count": spec.min_nodes,
-            "total_max_node_count": spec.max_nodes,
-            "location_policy": "BALANCED" if is_system else "ANY",
-        },
-        max_pods_per_node=spec.pods_per_node,
-        management={"auto_repair": not flexible, "auto_upgrade": True},
-        # An extra GPU node may be over the quota or the reservation, and the upgrade would then stall.
-        upgrade_settings=None if flexible else {"max_surge": int(is_system), "max_unavailable": int(not is_system)},
-        placement_policy=placement if plan.compact or spec.placement_policy else None,
-        queued_provisioning={"enabled": True} if spec.queued else None,
-        node_config=_node_config(stack, plan, account),
-        opts=stack.on_gcp(depends_on=[*account.ready, *after], ignore_changes=ignored),
-    )
 
 
 def _node_config(stack: Stack[Settings], plan: PoolPlan, account: NodeAccount) -> container.NodePoolNodeConfigArgsDict:

@@ -157,7 +157,7 @@ class Settings(ProjectSettings):
 
     def contract(self, context: Context, artifacts: GcpArtifacts, *, endpoint: Id, kubeconfig: Id) -> GkeCluster:
         teams = artifacts.gcp_checkpoint_buckets.keys() & context.environment.all_teams.keys()
-        accounts = {team: email_of(context, "team", team) for team in sorted(teams)}
+        accounts = {team: context.account_email("team", team) for team in sorted(teams)}
         return GkeCluster(
             gke_cluster_name=cluster_name(context.names),
             gke_cluster_endpoint=endpoint,
@@ -203,14 +203,5 @@ class Settings(ProjectSettings):
         return [((SYSTEM,), SYSTEM, self.system), *pools]
 
 
-def account_id(context: Context, *parts: str) -> str:
-    return context.names.of(*parts, limit=30)
-
-
 def log_bucket_of(context: Context, team: str) -> str:
     return f"projects/{context.gcp.project}/locations/{context.gcp.region}/buckets/{context.names.of('jobs', team)}"
-
-
-def email_of(context: Context, *parts: str) -> str:
-    """Returns a service account's address, which is known before the account exists."""
-    return f"{account_id(context, *parts)}@{context.gcp.project}.iam.gserviceaccount.com"

@@ -22,9 +22,7 @@ GANG_ADMISSION = "Set `k8s-jobs:kueue: true`, which admits a job only whole, or 
 def job_problems(plan: JobPlan, *, by_context: bool, mounts_buckets: bool) -> Iterator[Problem]:
     key, spec = ("jobs", plan.name), plan.spec
     yield from spec.common_problems(key, plan.context.environment)
-    yield from _storage_problems(
-        key, plan, has_buckets=mounts_buckets and not by_context, mounts_buckets=mounts_buckets
-    )
+    yield from _storage_problems(key, plan, by_context=by_context, mounts_buckets=mounts_buckets)
     try:
         _ = plan.files
     except Refusal as refusal:
@@ -55,8 +53,8 @@ def job_problems(plan: JobPlan, *, by_context: bool, mounts_buckets: bool) -> It
         yield Problem((*key, "pool"), f'The job names no pool, and none is called "default". {choices}')
 
 
-def _storage_problems(key: Key, plan: JobPlan, *, has_buckets: bool, mounts_buckets: bool) -> Iterator[Problem]:
-    spec = plan.spec
+def _storage_problems(key: Key, plan: JobPlan, *, by_context: bool, mounts_buckets: bool) -> Iterator[Problem]:
+    spec, has_buckets = plan.spec, mounts_buckets and not by_context
     yield from checks.problems(plan.context, key, spec.team, spec.uses, cloud="gcp")
     for use in spec.uses:
         place, storage = (*key, *use.key), use.mount

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, Field
 
 from gpuyard.fields import Distinct, Many, Name, Section, Text, Word, matching, shown
 from gpuyard.jobs import model
-from gpuyard.jobs.mounts import Mount, MountPath, Storage, Use, uses_of
-from gpuyard.jobs.mounts.settings import ObjectName
+from gpuyard.jobs.mounts import Mount, MountPath, ObjectName, Storage, Use, uses_of
 from gpuyard.limits import kubernetes
 from gpuyard.settings.units import Duration
 

@@ -54,7 +54,11 @@ class Settings(ProjectSettings):
             return ()
         mounts = any(use.mount.file_system for job in self.jobs.values() for use in job.uses)
         own_images = any(job.image.startswith(_registry(environment)) for job in self.jobs.values())
-        is_needed = {KubernetesCluster.of(self.cluster): True, FileSystems: mounts, GcpArtifacts: own_images}
+        is_needed: dict[type[Contract], bool] = {
+            KubernetesCluster.of(self.cluster): True,
+            FileSystems: mounts,
+            GcpArtifacts: own_images,
+        }
         return tuple(contract for contract, needed in is_needed.items() if needed)
 
     def takes_part(self, environment: Environment) -> bool:

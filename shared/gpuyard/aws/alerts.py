@@ -26,14 +26,8 @@ def alert_topic(
     # Through a role, so that the key's policy needn't be open to all of EventBridge or CloudWatch.
     statements = [iam.allow(["sns:Publish"], [stack.aws.arn("sns", topic_name)]), iam.key_use(stack.aws, alias, "sns")]
     role = ServiceRole(stack, purpose, "alerts", "events", statements)
-    for event, (source, kind, detail) in events.items():
-        rule = aws.cloudwatch.EventRule(
-            event,
-            name=stack.names.of(event),
-            event_pattern=json.dumps({"source": [source], "detail-type": [kind], "detail": detail}),
-            tags=stack.tags(),
-            opts=stack.on_aws(),
-        )
+    for event, pattern in events.items():
+        rule = event_rule(stack, event, pattern)
         aws.cloudwatch.EventTarget(
             event,
             rule=rule.name,
@@ -43,3 +37,11 @@ def alert_topic(
             opts=stack.on_aws(depends_on=role.parts),
         )
     return topic
+
+
+def event_rule(stack: Stack[Any], name: str, event: Event, team: str | None = None) -> aws.cloudwatch.EventRule:
+    source, kind, detail = event
+    pattern = json.dumps({"source": [source], "detail-type": [kind], "detail": detail})
+    return aws.cloudwatch.EventRule(
+        name, name=stack.names.of(name), event_pattern=pattern, tags=stack.tags(team), opts=stack.on_aws()
+    )

@@ -13,6 +13,8 @@ from gpuyard.settings.names import Names
 Statement = dict[str, Any]
 Conditions = Mapping[str, Mapping[str, Any]]
 
+SHELL_CHANNELS = [f"ssmmessages:{verb}{kind}Channel" for verb in ("Create", "Open") for kind in ("Control", "Data")]
+"""The actions that a host or a job needs, so that someone can open a shell on it."""
 ECR_IMAGE = re.compile(r"([0-9]{12})\.dkr\.ecr\.([a-z0-9-]+)\.[a-z.]+/([^:@]+)")
 
 
@@ -24,7 +26,7 @@ def allow(
     to: Mapping[str, str | Sequence[str]] | None = None,
 ) -> Statement:
     parts = {"Effect": "Allow", "Principal": to, "Action": actions, "Resource": resources, "Condition": when}
-    return {key: _plain(value) for key, value in parts.items() if value}
+    return {key: value for key, value in parts.items() if value}
 
 
 def deny(
@@ -35,12 +37,6 @@ def deny(
     to: Mapping[str, str | Sequence[str]] | None = None,
 ) -> Statement:
     return allow(actions, resources, when, to=to) | {"Effect": "Deny"}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return list(value) if isinstance(value, tuple) else value
 
 
 def document(statements: Iterable[Statement]) -> str:
@@ -57,16 +53,15 @@ def tls_only(aws: Aws, bucket: str) -> Statement:
     }
 
 
+def via(aws: Aws, *services: str) -> Conditions:
+    """Returns the condition that a key is used through one of these services."""
+    return {"StringEquals": {"kms:ViaService": [f"{service}.{aws.region}.amazonaws.com" for service in services]}}
+
+
 def key_use(aws: Aws, alias: str, *services: str) -> Statement:
     """Allows the use of a key through some services. It goes by alias, as the ARN isn't known in advance."""
-    return allow(
-        ["kms:Decrypt", "kms:GenerateDataKey"],
-        [aws.arn("kms", "key/*")],
-        {
-            "ForAnyValue:StringEquals": {"kms:ResourceAliases": alias},
-            "StringEquals": {"kms:ViaService": [f"{service}.{aws.region}.amazonaws.com" for service in services]},
-        },
-    )
+    when = {"ForAnyValue:StringEquals": {"kms:ResourceAliases": alias}, **via(aws, *services)}
+    return allow(["kms:Decrypt", "kms:GenerateDataKey"], [aws.arn("kms", "key/*")], when)
 
 
 def team_data(aws: Aws, artifacts: AwsArtifacts, team: str) -> list[Statement]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpuyard.aws import iam
 from gpuyard.contracts import FileSystem, Id
+from gpuyard.jobs.mounts import Use
 from gpuyard.jobs.mounts.checks import lustres
-from gpuyard.jobs.mounts.settings import Use
 from gpuyard.project import Context
 
 SCRIPT = Path(__file__).with_name("mount-file-systems.sh")

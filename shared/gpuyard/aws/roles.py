@@ -44,8 +44,12 @@ class ServiceRole:
             opts=stack.on_aws(),
         )
         self.parts: list[pulumi.Resource] = [self.role]
+        document = iam.document(statements)
         if statements:
-            self.grant("access", iam.document(statements))
+            access = aws.iam.RolePolicy(
+                f"{self._logical}-access", name="access", role=self.role.name, policy=document, opts=stack.on_aws()
+            )
+            self.parts.append(access)
         self.parts += [
             aws.iam.RolePolicyAttachment(
                 f"{self._logical}-{policy.rpartition('/')[2]}",
@@ -56,14 +60,7 @@ class ServiceRole:
             for policy in managed
         ]
         if team and acts_for_team:
-            self.parts += team_grants(stack, self._logical, self.role, team, taken=len(iam.document(statements)))
-
-    def grant(self, name: str, document: str) -> None:
-        self.parts.append(
-            aws.iam.RolePolicy(
-                f"{self._logical}-{name}", name=name, role=self.role.name, policy=document, opts=self._stack.on_aws()
-            )
-        )
+            self.parts += team_grants(stack, self._logical, self.role, team, taken=len(document))
 
     def instance_profile(self) -> aws.iam.InstanceProfile:
         return aws.iam.InstanceProfile(

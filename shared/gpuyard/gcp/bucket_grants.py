@@ -1,10 +1,11 @@
-"""Grants on the Cloud Storage buckets that a team's `reads` and `writes` name."""
+"""Grants on Cloud Storage buckets: our own, and those that a team's `reads` and `writes` name."""
 
 import json
 from typing import Any
 
 import pulumi_gcp as gcp
 
+from gpuyard.contracts import Id
 from gpuyard.settings.external_data import Location
 from gpuyard.stack import Stack
 
@@ -22,5 +23,19 @@ def grant(
         role="roles/storage.objectUser" if writable else "roles/storage.objectViewer",
         member=member,
         condition={"title": stack.names.scope, "expression": within} if place.folder else None,
+        opts=stack.on_gcp(**options),
+    )
+
+
+def grant_role(
+    stack: Stack[Any], name: str, bucket: Id, role: str, member: str, own_folders: str | None = None, **options: Any
+) -> None:
+    """Gives a member a storage role on one of our buckets. The condition `own_folders` narrows it."""
+    gcp.storage.BucketIAMMember(
+        name,
+        bucket=bucket,
+        role=f"roles/storage.{role}",
+        member=member,
+        condition={"title": "own-folders", "expression": own_folders} if own_folders else None,
         opts=stack.on_gcp(**options),
     )

@@ -25,3 +25,10 @@ def key(
         labels=stack.labels(),
         opts=stack.on_gcp(holds_data=True),
     )
+
+
+def grant_use(
+    name: str, key: gcp.kms.CryptoKey, member: pulumi.Input[str], opts: pulumi.ResourceOptions
+) -> gcp.kms.CryptoKeyIAMMember:
+    role = "roles/cloudkms.cryptoKeyEncrypterDecrypter"
+    return gcp.kms.CryptoKeyIAMMember(name, crypto_key_id=key.id, role=role, member=member, opts=opts)

@@ -71,7 +71,7 @@ def variables_on_aws(
 ) -> dict[str, str]:
     """Returns the variables by which those words fetch the launcher. `stop_seconds` is the length of a notice."""
     variables = {
-        "GPUYARD_BOOTSTRAP": _bootstrap(),
+        "GPUYARD_BOOTSTRAP": "\n".join(_code_of("bootstrap.py")[1:]),
         "GPUYARD_LAUNCHER": f"{endpoint('s3', region)}/{code_bucket}/{S3_KEY}",
         "GPUYARD_REGION": region,
         "GPUYARD_JOB_URI": job_uri,
@@ -87,10 +87,6 @@ def command_seconds(stop_seconds: int) -> int:
 
 def endpoint(service: str, region: str) -> str:
     return f"https://{service}.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
-
-
-def _bootstrap() -> str:
-    return "\n".join(_code_of("bootstrap.py")[1:])
 
 
 def is_whole_command(command: Sequence[str]) -> bool:

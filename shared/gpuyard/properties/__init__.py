@@ -32,6 +32,15 @@ def masked(value: Any) -> Any:
     return [masked(item) for item in value] if isinstance(value, list) else value
 
 
+def replaced(value: Any, mark: str, by: Any) -> Any:
+    """Returns a copy with `by` in place of each `mark`, such as UNKNOWN or MASK."""
+    if isinstance(value, dict):
+        return {key: replaced(item, mark, by) for key, item in value.items()}
+    if isinstance(value, list):
+        return [replaced(item, mark, by) for item in value]
+    return by if value == mark else value
+
+
 def reveal(value: Any) -> Any:
     """Returns a copy without secrets' wrappers or nulls."""
     if is_secret(value):

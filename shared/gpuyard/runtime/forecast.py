@@ -10,7 +10,7 @@ from gpuyard.changes.inputs import Inputs, changed_keys, without_defaults
 from gpuyard.changes.replacements import replacing_paths
 from gpuyard.changes.state import ROOT, State
 from gpuyard.changes.steps import Step, name_in
-from gpuyard.properties import MASK, UNKNOWN, masked
+from gpuyard.properties import MASK, UNKNOWN, masked, replaced
 from gpuyard.properties.paths import ignoring
 from gpuyard.properties.structs import from_struct
 
@@ -39,7 +39,7 @@ class Declared:
         """Its predicted outputs: the deployed ones, except where the program changes them."""
         if self.step.op != "update":
             return self.inputs
-        deployed = _with_secrets_unknown(self.old.get("outputs") or {})
+        deployed: Inputs = replaced(self.old.get("outputs") or {}, MASK, UNKNOWN)
         return self.inputs | {key: value for key, value in deployed.items() if key not in self.step.changed}
 
 
@@ -136,11 +136,3 @@ def _causes_of_replacement(step: Step, request: RegisterResourceRequest, provide
 
 def _provider_urn(reference: str) -> str:
     return reference.rpartition("::")[0]
-
-
-def _with_secrets_unknown(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_secrets_unknown(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_secrets_unknown(item) for item in value]
-    return UNKNOWN if value == MASK else value

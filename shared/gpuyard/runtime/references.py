@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from gpuyard.contracts.base import PLANNED_OUTPUTS, Contract
 from gpuyard.errors import Refusal
 from gpuyard.project import AnyContract, Context
-from gpuyard.properties import MASK, UNKNOWN
+from gpuyard.properties import MASK, UNKNOWN, replaced
 from gpuyard.runtime.engine import value_now
 from gpuyard.runtime.yard_variables import PREVIEWED_OUTPUTS
 
@@ -23,12 +23,13 @@ class References:
         self._outputs: dict[str, tuple[dict[str, Any], list[str]]] = {}
 
     def read(self, contract: type[AnyContract]) -> AnyContract:
-        project = contract.project
+        project, reader = contract.project, self._context.project
+        stack = f"{project}/{self._context.stack_name}"
         if project not in self._outputs:
             self._outputs[project] = _planned(project) or self._deployed(project)
         outputs, secrets = self._outputs[project]
         if not outputs:
-            raise Refusal(self._not_deployed(project))
+            raise Refusal(f"{reader} needs the stack {stack}, which isn't deployed. {self._advice(project)}")
         if hidden := [name for name in secrets if name in contract.model_fields]:
             raise Refusal(
                 f"{project} exports {', '.join(hidden)} as a secret, and contracts hold none. "
@@ -43,13 +44,13 @@ class References:
                 for error in failure.errors()
             )
             raise Refusal(
-                f"{self._context.project} can't use the outputs of {project}/{self._context.stack_name}: {faults}.\n"
+                f"{reader} can't use the outputs of {stack}: {faults}.\n"
                 f"{project} must export {contract.__name__}. {self._advice(project)}"
             ) from None
         if not _is_as_previewed(found):
             raise Refusal(
                 f"Another deploy changed the outputs of {project} after they were read. Nothing was changed in "
-                f"{self._context.project}. Run the command again."
+                f"{reader}. Run the command again."
             )
         return found
 
@@ -61,10 +62,6 @@ class References:
         reference = pulumi.StackReference(project, stack_name=full_name(project, self._context.stack_name))
         outputs = value_now(reference.outputs)
         return outputs or {}, value_now(reference.secret_output_names) or []
-
-    def _not_deployed(self, project: str) -> str:
-        stack = f"{project}/{self._context.stack_name}"
-        return f"{self._context.project} needs the stack {stack}, which isn't deployed. {self._advice(project)}"
 
     def _advice(self, project: str) -> str:
         return (
@@ -95,7 +92,8 @@ def _planned(project: str) -> tuple[dict[str, Any], list[str]] | None:
     outputs = json.loads(Path(path).read_text(encoding="utf-8")).get(project)
     if outputs is None:
         return None
-    return _with_unknowns(outputs), [name for name, value in outputs.items() if json.dumps(MASK) in json.dumps(value)]
+    secrets = [name for name, value in outputs.items() if json.dumps(MASK) in json.dumps(value)]
+    return replaced(outputs, UNKNOWN, pulumi.Output.from_input(pulumi.UNKNOWN)), secrets
 
 
 def _is_as_previewed(found: Contract) -> bool:
@@ -113,11 +111,3 @@ def _in_key_order(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _in_key_order(value[key]) for key in sorted(value)}
     return [_in_key_order(item) for item in value] if isinstance(value, list) else value
-
-
-def _with_unknowns(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_unknowns(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_unknowns(item) for item in value]
-    return pulumi.Output.from_input(pulumi.UNKNOWN) if value == UNKNOWN else value

@@ -68,3 +68,7 @@ class Names:
 
     def role(self, purpose: str, owner: str) -> str:
         return self.of(purpose, owner, limit=64)
+
+    def google_account(self, *parts: str) -> str:
+        """Returns the id of a Google service account."""
+        return self.of(*parts, limit=30)

@@ -30,20 +30,6 @@ class ImageSettings(Protocol):
     def disk(self) -> int: ...
 
 
-def pinned_image(stack: Stack[Any], name: str, machine: Ec2Type, revision: int, source: str) -> pulumi.Output[str]:
-    """Pins the image that the public parameter `source` names, until the revision or the kind of host changes."""
-    pin = f"{name}-r{revision}-{machine.architecture}-{'gpu' if machine.gpus else 'cpu'}"
-    latest = aws.ssm.get_parameter_output(name=source, opts=pulumi.InvokeOptions(provider=stack.aws_provider))
-    return aws.ssm.Parameter(
-        f"image-{pin}",
-        name=stack.names.path("images", stack.project, pin),
-        type="String",
-        insecure_value=pulumi.Output.unsecret(latest.value),
-        tags=stack.tags(),
-        opts=stack.on_aws(ignore_changes=["insecureValue"]),
-    ).insecure_value
-
-
 @dataclass(frozen=True)
 class Image:
     id: Id
@@ -77,7 +63,18 @@ def image_of(stack: Stack[Any], name: str, hosts: ImageSettings, machine: Ec2Typ
     """Returns the company's own image, or else Amazon's from the public parameter `source`."""
     if hosts.machine_image:
         return own_image(stack, name, hosts.machine_image, machine, hosts.disk)
-    return Image(pinned_image(stack, name, machine, hosts.image_revision, source))
+    # Amazon's stays as it is until the revision or the kind of host changes.
+    pin = f"{name}-r{hosts.image_revision}-{machine.architecture}-{'gpu' if machine.gpus else 'cpu'}"
+    latest = aws.ssm.get_parameter_output(name=source, opts=pulumi.InvokeOptions(provider=stack.aws_provider))
+    pinned = aws.ssm.Parameter(
+        f"image-{pin}",
+        name=stack.names.path("images", stack.project, pin),
+        type="String",
+        insecure_value=pulumi.Output.unsecret(latest.value),
+        tags=stack.tags(),
+        opts=stack.on_aws(ignore_changes=["insecureValue"]),
+    )
+    return Image(pinned.insecure_value)
 
 
 def security_group(stack: Stack[Any], name: str, team: str | None = None) -> aws.ec2.SecurityGroup:

@@ -24,10 +24,7 @@ NOT_PLAIN_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 GPU_IMAGE = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id"
 CPU_IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{}"
 # Amazon's managed policy for Session Manager also reads every parameter, other teams' secrets among them.
-SESSION_MANAGER = (
-    "ssm:UpdateInstanceInformation",
-    *(f"ssmmessages:{verb}{channel}Channel" for verb in ("Create", "Open") for channel in ("Control", "Data")),
-)
+SESSION_MANAGER = ("ssm:UpdateInstanceInformation", *iam.SHELL_CHANNELS)
 
 
 class HostSettings(Section):

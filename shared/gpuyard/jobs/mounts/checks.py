@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from gpuyard.contracts import FileSystem, FileSystems
 from gpuyard.errors import Key, Problem, unknown
 from gpuyard.fields import Text, matching
-from gpuyard.jobs.mounts.settings import Use
+from gpuyard.jobs.mounts import Use
 from gpuyard.project import Context
 
 TITLES = {"efs": "EFS", "lustre": "Lustre", "filestore": "Filestore"}
@@ -18,15 +18,11 @@ MOST_LUSTRES_ON_A_HOST = 4
 SYSTEM_FOLDERS = ("bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "scratch", "sys", "usr")
 
 
-def hides_the_system(path: str) -> bool:
-    parts = PurePosixPath(path).parts[1:]
-    return ".." in parts or not parts or parts[0] in SYSTEM_FOLDERS or parts in (("var",), ("opt",), ("home",))
-
-
 def _host_path(path: str) -> str:
-    if hides_the_system(path):
+    parts = PurePosixPath(path).parts[1:]
+    if ".." in parts or not parts or parts[0] in SYSTEM_FOLDERS or parts in (("var",), ("opt",), ("home",)):
         raise ValueError(f"A mount at {path} would hide files that the host needs. Use a folder such as /data.")
-    return str(PurePosixPath("/", *PurePosixPath(path).parts[1:]))
+    return str(PurePosixPath("/", *parts))
 
 
 HostPath = Annotated[
