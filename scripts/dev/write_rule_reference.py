@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuyard.policy.host.findings import NOTICES
-from gpuyard.policy.host.names import pack_directories
-from gpuyard.policy.host.packs import Pack, load_pack
+from gpuyard.policy.host.packs import Pack, load_pack, pack_directories
 from gpuyard.policy.rules import Level, Rule, option_key
 from yard.repo.reference.tables import markdown_table
 

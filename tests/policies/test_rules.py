@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuyard.policy.host.findings import Kind
-from gpuyard.policy.host.names import rule_names
+from gpuyard.policy.host.packs import rule_names
 from gpuyard.policy.resources import kind_of
 from support.policies import PACKS, ROOT, RULES, Cases, findings
 from support.rule_cases import CASES

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from gpuyard.policy.host.evaluation import RuleConfig
 from gpuyard.policy.host.findings import Kind, classify
-from gpuyard.policy.host.names import pack_directories
-from gpuyard.policy.host.packs import Pack, Topic, load_pack
+from gpuyard.policy.host.packs import Pack, Topic, load_pack, pack_directories
 from gpuyard.policy.testing import Declared, Ref, declare, evaluate
 
 __all__ = ["Declared", "Ref", "declare"]

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.unknowns import collecting_gaps, separately
-from gpuyard.policy.rules import Option, Subjects, rule
+from gpuyard.policy.rules import Option, kinds_in, rule
 from gpuyard_cost_rules.prices import DOLLARS, FIXTURES, GPUS, MACHINES, Meter, worst_case
 
 DEFAULT_USD_PER_HOUR = 250
 AMOUNT = {"type": "number", "minimum": 0}
+PRICED = kinds_in(
+    "pools, fleets, hosts, clusters, volumes, file systems, NAT gateways and VPC endpoints", (*MACHINES, *FIXTURES)
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Total:
 def _total(resource: Resource, meter: Meter) -> Total:
     stack = resource.stack
     if meter not in stack.memory:
-        amounts = dict.fromkeys(stack.of(*MACHINES, *FIXTURES), 0.0)
+        amounts = dict.fromkeys(stack.of(*PRICED.kinds), 0.0)
         with collecting_gaps():  # Each resource reports its own.
             for each in amounts:
                 with separately():
@@ -32,11 +35,7 @@ def _total(resource: Resource, meter: Meter) -> Total:
 
 
 @rule(
-    Subjects(
-        "pools, fleets, hosts, clusters, volumes, file systems, NAT gateways and VPC endpoints",
-        (*MACHINES, *FIXTURES),
-        lambda resource: [resource],
-    ),
+    PRICED,
     whole_stack=True,
     max_usd_per_hour=Option(AMOUNT, "US dollars an hour. Default: the environment's budget, else 250."),
 )
@@ -54,7 +53,7 @@ def cost_stays_under_the_ceiling(resource: Resource, max_usd_per_hour: float | N
 
 
 @rule(
-    Subjects("pools, fleets and hosts", tuple(MACHINES), lambda resource: [resource]),
+    kinds_in("pools, fleets and hosts", MACHINES),
     whole_stack=True,
     max_gpus=Option(AMOUNT, "Default: the environment's budget, else no limit."),
 )

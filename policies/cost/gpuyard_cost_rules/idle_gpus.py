@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.rules import Subjects, rule
+from gpuyard.policy.rules import kinds_in, rule
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEET, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, pools_in
 
-POOLS = Subjects(
+POOLS = kinds_in(
     "Batch pools, Auto Scaling groups, EKS node groups and GKE node pools",
     (BATCH_POOL, FLEET, EKS_GROUP, CLUSTER, NODE_POOL),
-    lambda resource: [resource],
 )
 
 

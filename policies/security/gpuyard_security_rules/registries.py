@@ -12,8 +12,7 @@ def image_tags_are_immutable(repository: Resource) -> Iterator[str]:
     if repository.kind == "aws.ecr.Repository":
         if not repository["imageTagMutability"].text().startswith("IMMUTABLE"):
             yield "Tags can be overwritten. Set imageTagMutability to IMMUTABLE."
-    elif (repository["format"].word(), repository["mode"].word("standard_repository")) == (
-        "docker",
-        "standard_repository",
-    ) and not repository["dockerConfig"]["immutableTags"].flag():
+        return
+    kind, mode = repository["format"].word(), repository["mode"].word("standard_repository")
+    if kind == "docker" and mode == "standard_repository" and not repository["dockerConfig"]["immutableTags"].flag():
         yield "Tags can be overwritten. Set dockerConfig.immutableTags to true."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuyard.limits import file_systems as limits
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, resources, rule
+from gpuyard.policy.rules import kinds_in, resources, rule
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEET, GROUPS, TEMPLATE, Hosts
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, google_host, pools_in
 from gpuyard.policy.views.references import known_at
@@ -98,7 +98,7 @@ FORMS: dict[str, dict[str, tuple[str, str]]] = {
 }
 
 
-@rule(Subjects("fleets, pools, clusters, hosts, volumes and file systems", tuple(FORMS), lambda each: [each]))
+@rule(kinds_in("fleets, pools, clusters, hosts, volumes and file systems", FORMS))
 def fixed_words_are_spelt_right(resource: Resource) -> Iterator[str]:
     """The provider passes these on as free text, and the service takes only some."""
     for path, (pattern, words) in FORMS[resource.kind].items():
@@ -119,9 +119,8 @@ def machine_types_exist(resource: Resource) -> Iterator[str]:
         return
     for pool in [google_host(resource)] if resource.kind in GOOGLE_HOSTS else pools_in(resource):
         # The catalogue has every size of the families with GPUs, and only some of the others'.
-        if re.fullmatch(r"[ag]\d-(?!custom).*g?(?<!nolssd)", pool.machine_type) and not catalogue.gce(
-            pool.machine_type
-        ):
+        is_listed_whole = re.fullmatch(r"[ag]\d-(?!custom).*g?(?<!nolssd)", pool.machine_type)
+        if is_listed_whole and not catalogue.gce(pool.machine_type):
             yield from _other_size(pool.config["machineType"], catalogue.gce_names_like(pool.machine_type), "-")
 
 

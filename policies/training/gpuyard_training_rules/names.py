@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, rule
+from gpuyard.policy.rules import kinds_in, rule
 from gpuyard.policy.views.references import known_at, text_if_known
 from gpuyard.policy.views.roles import PROFILE, ROLE
 
@@ -79,10 +79,6 @@ NAMES: dict[str, dict[str, Form]] = {
         "accountId": Form(r"[a-z][a-z0-9-]{4,28}[a-z0-9]", "6 to 30 lower-case letters, digits and dashes")
     },
 }
-
-
-def kinds_in(label: str, table: dict[str, object] | dict[str, str] | dict[str, dict[str, Form]]) -> Subjects[Resource]:
-    return Subjects(label, tuple(table), lambda resource: [resource])
 
 
 def form_problems(value: Value, form: Form) -> Iterator[str]:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from gpuyard.policy.resources import Resource, StackView
 from gpuyard.policy.resources.unknowns import remembered
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, rule
+from gpuyard.policy.rules import kinds_in, rule
 from gpuyard.policy.views.containers import JOB_DEFINITION, containers_of
 from gpuyard.policy.views.hosts import BATCH_POOL, EKS_GROUP, FLEET, TEMPLATE
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL
@@ -64,11 +64,7 @@ def _meant(value: Value, declared: Collection[str]) -> str | None:
     return close[0] if close and re.sub(r"\d", "", close[0]) != re.sub(r"\d", "", name) else None
 
 
-@rule(
-    Subjects("references by name", (*NAMING, JOB_DEFINITION, "kubernetes.*"), lambda each: [each]),
-    advisory=True,
-    whole_stack=True,
-)
+@rule(kinds_in("references by name", (*NAMING, JOB_DEFINITION, "kubernetes.*")), advisory=True, whole_stack=True)
 def references_match_the_names_in_the_stack(resource: Resource) -> Iterator[str]:
     """A name that is typed out misses its resource by one slip, or by the random ending that Pulumi gives it."""
     named = [
@@ -79,9 +75,8 @@ def references_match_the_names_in_the_stack(resource: Resource) -> Iterator[str]
     for container in containers_of(resource) if resource.kind == JOB_DEFINITION else ():
         named += [(container.task[key], ROLE) for key in ("jobRoleArn", "executionRoleArn")]
     for pod in whole_pods(resource):
-        named += [
-            (value, kind) for kind, paths in NAMED_BY_PODS.items() for path in paths for value in named_at(pod, path)
-        ]
+        for kind, paths in NAMED_BY_PODS.items():
+            named += [(value, kind) for path in paths for value in named_at(pod, path)]
     for value, kind in named:
         if meant := _meant(value, _names(resource.stack).get(kind, ())):
             yield f'{value.path} is {value}, and the stack declares "{meant:.100}". Pass that resource\'s output.'

@@ -222,7 +222,7 @@ def _budget_problems(checked: Checked) -> Iterator[Problem]:
 def _exemption_problems(repo: Repo, checked: Checked) -> Iterator[Problem]:
     if not checked.environment.exemptions:
         return
-    from gpuyard.policy.host.names import rule_names
+    from gpuyard.policy.host.packs import rule_names
 
     rules = rule_names(repo.root)
     for index, exemption in enumerate(checked.environment.exemptions):

@@ -48,7 +48,12 @@ def _itself(resource: Resource) -> list[Resource]:
 
 
 def resources(*kinds: str) -> Subjects[Resource]:
-    return Subjects(", ".join(f"`{kind}`" for kind in kinds), kinds, _itself)
+    return kinds_in(", ".join(f"`{kind}`" for kind in kinds), kinds)
+
+
+def kinds_in(label: str, kinds: Iterable[str]) -> Subjects[Resource]:
+    """Selects whole resources, under a label that the rule reference shows in place of their kinds."""
+    return Subjects(label, tuple(kinds), _itself)
 
 
 def parts(label: str, paths: Mapping[str, Iterable[str]]) -> Subjects[Value]:

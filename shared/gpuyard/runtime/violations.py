@@ -9,8 +9,7 @@ from pulumi.runtime.proto.resource_pb2 import RegisterResourceRequest
 from gpuyard.policy.host.bundle import rule_configs
 from gpuyard.policy.host.evaluation import RULE_FAILED, Evaluator, Report
 from gpuyard.policy.host.findings import Kind, classify
-from gpuyard.policy.host.names import pack_directories
-from gpuyard.policy.host.packs import is_ours, load_pack
+from gpuyard.policy.host.packs import is_ours, load_pack, pack_directories
 from gpuyard.policy.resources import Resource, StackView
 from gpuyard.policy.resources.values import decode
 from gpuyard.policy.rules import Level

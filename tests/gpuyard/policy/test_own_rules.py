@@ -7,8 +7,7 @@ from textwrap import dedent, indent
 import pytest
 
 from gpuyard.errors import Refusal
-from gpuyard.policy.host.names import rule_names
-from gpuyard.policy.host.packs import load_pack
+from gpuyard.policy.host.packs import load_pack, rule_names
 from gpuyard.policy.host.scaffold import pack_files
 from gpuyard.policy.host.sdks import kind_problem
 from gpuyard.policy.testing import PackTester, Ref, declare

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
+from gpuyard.policy.views.hosts import CONFIGURATION, INSTANCES, TEMPLATE
 
 DEFAULTS = "aws.ec2.InstanceMetadataDefaults"
-HOSTS = resources(
-    "aws.ec2.Instance", "aws.ec2.SpotInstanceRequest", "aws.ec2.LaunchTemplate", "aws.ec2.LaunchConfiguration", DEFAULTS
-)
+HOSTS = resources(*INSTANCES, TEMPLATE, CONFIGURATION, DEFAULTS)
 HOPS_TO_A_CONTAINER = 2
 
 

@@ -7,19 +7,14 @@ from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import Subjects, resources, rule
 from gpuyard.policy.views.containers import JOB_DEFINITION, TASK_DEFINITION, containers_of
 
-EFS_VOLUMES = Subjects(
-    "EFS volumes of Batch jobs and ECS tasks",
-    (JOB_DEFINITION, TASK_DEFINITION),
-    lambda definition: [
-        volume
-        for task in (
-            [definition.inputs]
-            if definition.kind == TASK_DEFINITION
-            else (each.task for each in containers_of(definition))
-        )
-        for volume in task.walk("volumes.efsVolumeConfiguration")
-    ],
-)
+
+def _efs_volumes(definition: Resource) -> list[Value]:
+    is_task = definition.kind == TASK_DEFINITION
+    tasks = [definition.inputs] if is_task else [each.task for each in containers_of(definition)]
+    return [volume for task in tasks for volume in task.walk("volumes.efsVolumeConfiguration")]
+
+
+EFS_VOLUMES = Subjects("EFS volumes of Batch jobs and ECS tasks", (JOB_DEFINITION, TASK_DEFINITION), _efs_volumes)
 
 
 @rule(resources("aws.efs.FileSystem"))

@@ -7,6 +7,7 @@ from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
 from gpuyard.policy.views.iam import Statement, grants
+from gpuyard.policy.views.roles import managed_name
 
 IDENTITY_GRANTS = grants(
     "IAM policies, managed or inline",
@@ -90,10 +91,6 @@ def _whole_services(statement: Statement) -> list[str]:
     return [action for action in statement.actions if action.endswith(":*") and action.strip("*:")]
 
 
-def _managed_by_aws(arn: Value) -> str:
-    return arn.text().rpartition("/")[2] if ":iam::aws:policy/" in arn.text() else ""
-
-
 @rule(IDENTITY_GRANTS)
 def policies_grant_no_administrator(statement: Statement) -> Iterator[str]:
     """Training code is other people's code, and it runs with whatever its role may do."""
@@ -147,14 +144,14 @@ def policies_allow_no_escalation(statement: Statement) -> Iterator[str]:
 @rule(ATTACHED)
 def administrator_policies_are_not_attached(arn: Value) -> Iterator[str]:
     """AWS's administrator and power user policies reach all the account's data."""
-    if (name := _managed_by_aws(arn)) in ADMINISTRATOR_POLICIES:
+    if (name := managed_name(arn.text())) in ADMINISTRATOR_POLICIES:
         yield f"{arn.path} attaches {name}. Attach a policy that lists what is needed."
 
 
 @rule(ATTACHED, advisory=True)
 def full_access_policies_are_not_attached(arn: Value) -> Iterator[str]:
     """AWS's full-access policies cover every resource of a service."""
-    if (name := _managed_by_aws(arn)).endswith("FullAccess") and name not in ADMINISTRATOR_POLICIES:
+    if (name := managed_name(arn.text())).endswith("FullAccess") and name not in ADMINISTRATOR_POLICIES:
         yield f"{arn.path} attaches {name}. Attach a policy that names the actions and the resources."
 
 

@@ -6,13 +6,12 @@ from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
 from gpuyard.policy.views import firewalls
+from gpuyard.policy.views.hosts import LAUNCHERS
 
 PUBLIC_ADDRESS_SWITCHES = parts(
     "hosts, launch templates, subnets and ECS services",
     {
-        "aws.ec2.Instance": ["associatePublicIpAddress"],
-        "aws.ec2.SpotInstanceRequest": ["associatePublicIpAddress"],
-        "aws.ec2.LaunchConfiguration": ["associatePublicIpAddress"],
+        **{kind: ["associatePublicIpAddress"] for kind in LAUNCHERS},
         "aws.ec2.LaunchTemplate": ["networkInterfaces.associatePublicIpAddress"],
         "aws.ec2.Subnet": ["mapPublicIpOnLaunch"],
         "aws.ecs.Service": ["networkConfiguration.assignPublicIp"],

@@ -4,17 +4,12 @@ from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, parts, resources, rule
-from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, pools_in
+from gpuyard.policy.rules import parts, resources, rule
+from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NODE_POOLS, NodePool, pools_in
 from gpuyard_security_rules.gcp.iam import DEFAULT_COMPUTE_ACCOUNT
 from gpuyard_security_rules.networks import is_the_internet
 
 CLUSTERS = resources(CLUSTER)
-NODES = Subjects(
-    "GKE node pools, separate or inside a cluster",
-    (CLUSTER, NODE_POOL),
-    lambda resource: [pool.config for pool in pools_in(resource)],
-)
 AUTHORIZED = parts("GKE's authorised networks", {CLUSTER: ["masterAuthorizedNetworksConfig.cidrBlocks.cidrBlock"]})
 
 
@@ -25,13 +20,13 @@ def clusters_use_workload_identity(cluster: Resource) -> Iterator[str]:
         yield "Workload Identity is off. Set workloadIdentityConfig.workloadPool to <project>.svc.id.goog."
 
 
-@rule(NODES)
-def nodes_hide_their_metadata(config: Value) -> Iterator[str]:
+@rule(NODE_POOLS)
+def nodes_hide_their_metadata(pool: NodePool) -> Iterator[str]:
     """A pool that exposes Compute Engine's metadata undoes Workload Identity for its pods."""
-    mode = config["workloadMetadataConfig"]["mode"]
+    mode = pool.config["workloadMetadataConfig"]["mode"]
     if mode.text() == "GCE_METADATA":
         yield f"Pods can take the node's credentials. Set {mode.path} to GKE_METADATA."
-    legacy = config["metadata"]["disable-legacy-endpoints"]
+    legacy = pool.config["metadata"]["disable-legacy-endpoints"]
     if not legacy.flag(True):
         yield f"The old metadata endpoints are on. Set {legacy.path} to true."
 
@@ -83,18 +78,18 @@ def nodes_are_shielded(resource: Resource) -> Iterator[str]:
             yield f"Node shielding is turned off. Set {switch.path} to true."
 
 
-@rule(NODES, advisory=True)
-def nodes_boot_securely(config: Value) -> Iterator[str]:
+@rule(NODE_POOLS, advisory=True)
+def nodes_boot_securely(pool: NodePool) -> Iterator[str]:
     """Secure Boot is off by default. Ubuntu nodes are spared, since their GPU drivers are often unsigned."""
-    switch = config["shieldedInstanceConfig"]["enableSecureBoot"]
-    if not switch.flag() and config["imageType"].word("cos").startswith("cos"):
+    switch = pool.config["shieldedInstanceConfig"]["enableSecureBoot"]
+    if not switch.flag() and pool.config["imageType"].word("cos").startswith("cos"):
         yield f"The nodes load unsigned kernel modules. Set {switch.path} to true."
 
 
-@rule(NODES, advisory=True)
-def nodes_have_their_own_account(config: Value) -> Iterator[str]:
+@rule(NODE_POOLS, advisory=True)
+def nodes_have_their_own_account(pool: NodePool) -> Iterator[str]:
     """Compute Engine's default service account is often an Editor of the whole project."""
-    account = config["serviceAccount"]
+    account = pool.config["serviceAccount"]
     if account.text("default") == "default" or account.text().endswith(DEFAULT_COMPUTE_ACCOUNT):
         yield f"The nodes run as the default service account. Set {account.path} to one of their own."
 

@@ -8,14 +8,12 @@ from gpuyard.errors import MOST_CHOICES_SHOWN, nearest
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.unknowns import remembered, separately
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, resources, rule
+from gpuyard.policy.rules import kinds_in, resources, rule
 from gpuyard.policy.views.containers import JOB_DEFINITION, TASK_DEFINITION
 from gpuyard_training_rules.aws.facts import facts
 
-MODELLED = Subjects(
-    "Batch, ECS, EKS node groups, Auto Scaling, launch templates, EFS, Lustre and roles",
-    tuple(facts()["limits"]),
-    lambda resource: [resource],
+MODELLED = kinds_in(
+    "Batch, ECS, EKS node groups, Auto Scaling, launch templates, EFS, Lustre and roles", facts()["limits"]
 )
 DEFINITIONS = resources(JOB_DEFINITION, TASK_DEFINITION)
 TYPES: dict[str, tuple[type | UnionType, str]] = {

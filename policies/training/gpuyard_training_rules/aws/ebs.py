@@ -9,14 +9,13 @@ from gpuyard.policy.resources.unknowns import Unjudged
 from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import parts, resources, rule
 from gpuyard.policy.views.hosts import ALL_HOSTS, BATCH_POOL, DISKS, EKS_GROUP, INSTANCES, LAUNCHERS, TEMPLATE, Hosts
-from gpuyard.policy.views.networks import template_of
+from gpuyard.policy.views.networks import SUBNET, template_of
 
 ROOT_DEVICES = ("/dev/xvda", "/dev/sda1", "/dev/sda", "/dev/xvdb", "/dev/xvdcz")
 """What images call the disks that they bring, whose sizes a mapping needn't repeat."""
 STOCK_ROOT_DEVICE = "/dev/xvda"
 STOCK_IMAGE_GIB = {BATCH_POOL: 30, EKS_GROUP: 20}
 VOLUME, ATTACHMENT, INSTANCE = "aws.ebs.Volume", "aws.ec2.VolumeAttachment", "aws.ec2.Instance"
-SUBNET = "aws.ec2.Subnet"
 
 
 @rule(resources(TEMPLATE, *LAUNCHERS))
@@ -44,11 +43,9 @@ def _stock_root_disks(hosts: Hosts) -> list[Value]:
     own_image = hosts.spec["imageId"].given or hosts.spec.walk("ec2Configurations.imageIdOverride")
     if hosts.resource.kind not in STOCK_IMAGE_GIB or template is None or own_image or template["imageId"].given:
         return []
-    return (
-        []
-        if hosts.spec["amiType"].text().startswith(("BOTTLE", "WINDOWS"))
-        else template["blockDeviceMappings"].items()
-    )
+    if hosts.spec["amiType"].text().startswith(("BOTTLE", "WINDOWS")):
+        return []
+    return template["blockDeviceMappings"].items()
 
 
 @rule(ALL_HOSTS, whole_stack=True)

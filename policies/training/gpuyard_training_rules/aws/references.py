@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.rules import rule
+from gpuyard.policy.rules import kinds_in, rule
 from gpuyard.policy.views.containers import ECS_CONTAINERS, Container
 from gpuyard.policy.views.references import known_at
 from gpuyard.policy.views.roles import PROFILE, ROLE
-from gpuyard_training_rules.names import Form, form_problems, kinds_in
+from gpuyard_training_rules.names import Form, form_problems
 
 NO_ARN = Form(r"(?!arn:).+", "its name, not its ARN")
 IMAGE = Form(r"ami-.+|resolve:ssm:.+", "the id of an image, which starts with ami-")

@@ -21,9 +21,8 @@ def gpu_machines_stop_for_maintenance(host: Resource) -> Iterator[str]:
     scheduling, machine = host["scheduling"], google_host(host)
     interruptible = scheduling["preemptible"].flag() or scheduling["provisioningModel"].text("STANDARD") != "STANDARD"
     has_gpus = GPU_FAMILY.match(machine.machine_type) or machine.accelerators
-    if (has_gpus or interruptible) and scheduling["onHostMaintenance"].text(
-        "TERMINATE" if interruptible else ""
-    ) != "TERMINATE":
+    default = "TERMINATE" if interruptible else "MIGRATE"
+    if (has_gpus or interruptible) and scheduling["onHostMaintenance"].text(default) != "TERMINATE":
         yield "The machine can't be migrated. Set scheduling.onHostMaintenance to TERMINATE."
 
 
@@ -51,10 +50,8 @@ def google_machines_are_offered_as_asked(host: Resource) -> Iterator[str]:
         yield from gke.zone_problems(what, [zone], offered)
     for disk in (host["bootDisk"]["initializeParams"], *host["disks"].items()):
         yield from gke.disk_problems(machine.machine_type, disk.first("diskType", "type").text().rpartition("/")[2])
-        if (
-            0 < (size := disk.first("size", "diskSizeGb")).whole() < SMALLEST_IMAGE_GB
-            and disk.first("image", "sourceImage").given
-        ):
+        size = disk.first("size", "diskSizeGb")
+        if 0 < size.whole() < SMALLEST_IMAGE_GB and disk.first("image", "sourceImage").given:
             yield f"{size.path} is {size}, less than any image. Give {SMALLEST_IMAGE_GB} or more."
     known = host.stack.catalogue.gce(machine.machine_type)
     for card in host.inputs.walk("networkInterfaces.nicType"):

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.unknowns import separately
-from gpuyard.policy.rules import rule
-from gpuyard_training_rules.names import kinds_in
+from gpuyard.policy.rules import kinds_in, rule
 
 GOOGLE_LABELS = {
     "gcp.container.Cluster": "resourceLabels",
@@ -23,10 +22,8 @@ def google_labels_are_accepted(resource: Resource) -> Iterator[str]:
     for labels in resource.inputs.walk(GOOGLE_LABELS[resource.kind]):
         for key, value in labels.entries().items():
             with separately():
-                texts = (key, value.text())
-                if not key[:1].isalpha() or any(
-                    text != text.lower() or not LABEL_TEXT.fullmatch(text) for text in texts
-                ):
+                are_plain = all(text == text.lower() and LABEL_TEXT.fullmatch(text) for text in (key, value.text()))
+                if not key[:1].isalpha() or not are_plain:
                     yield (
                         f"Google refuses the label {value.path:.200}. Use up to 63 lower-case letters, digits, - and _."
                     )

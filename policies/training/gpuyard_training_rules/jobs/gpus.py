@@ -10,6 +10,7 @@ from gpuyard.policy.views.containers import CONTAINERS, Container
 from gpuyard.policy.views.pods import amount
 
 SHARED_MEMORY = "/dev/shm"
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 @rule(CONTAINERS)
@@ -55,19 +56,12 @@ def _is_roomy_memory(volume: Value) -> bool:
     return volume["hostPath"].given or (volume["emptyDir"]["medium"].text() == "Memory" and roomy)
 
 
-def _variable(container: Container, name: str) -> str:
-    return next((each["value"].text() for each in container.variables if each["name"].text() == name), "")
-
-
 @rule(CONTAINERS, advisory=True)
 def containers_see_the_gpus_they_use(container: Container) -> Iterator[str]:
     """A container gets only the GPUs that it asks for, and numbers them from 0 whichever they are."""
     if container.resource.kind.endswith("Patch"):
         return
-    chosen = [
-        int(each)
-        for each in _variable(container, "CUDA_VISIBLE_DEVICES").split(",")
-        if re.fullmatch(r"[0-9]{1,3}", each)
-    ]
+    visible = next((each["value"].text() for each in container.variables if each["name"].text() == VISIBLE_GPUS), "")
+    chosen = [int(each) for each in visible.split(",") if re.fullmatch(r"[0-9]{1,3}", each)]
     if chosen and max(chosen) >= container.gpus:
         yield f"CUDA_VISIBLE_DEVICES names GPU {max(chosen)}, and the container has {container.gpus:g}. Leave it out."

@@ -126,9 +126,8 @@ def variables_follow_those_that_they_use(container: Value) -> Iterator[str]:
     later = {each["name"].text() for each in variables} | {"JOB_COMPLETION_INDEX"}
     earlier: set[str] = set()
     for each in variables:
-        for name in sorted(
-            set(POD_VARIABLE.findall(text_if_known(each["value"]))) & later - earlier - {each["name"].text()}
-        ):
+        used = set(POD_VARIABLE.findall(text_if_known(each["value"])))
+        for name in sorted(used & later - earlier - {each["name"].text()}):
             yield f"{each.path} uses $({name}) before it is set, so it stays as it is. Declare {name} above it."
         earlier.add(each["name"].text())
 

@@ -19,9 +19,8 @@ def _by_namespace(stack: StackView) -> dict[tuple[str, str], list[Resource]]:
     found = defaultdict(list)
     for each in stack.of(QUOTA, LIMIT_RANGE, NAMESPACE):
         with separately():
-            found[each.kind, each["metadata"]["name"].text() if each.kind == NAMESPACE else namespace_of(each)].append(
-                each
-            )
+            namespace = each["metadata"]["name"].text() if each.kind == NAMESPACE else namespace_of(each)
+            found[each.kind, namespace].append(each)
     return found
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gpuyard.errors import counted, nearest
-from gpuyard.limits import gke
 from gpuyard.limits.gke import GPU_RESOURCE
 from gpuyard.limits.nodes import ACCELERATOR_LABEL
 from gpuyard.policy.resources import StackView
@@ -25,7 +24,7 @@ def pods_fit_a_node(pod: Pod) -> Iterator[str]:
     if not pools:
         return
     wanted = pod.spec["nodeSelector"][ACCELERATOR_LABEL].text()
-    cpus, memory_mib, gpus = pod.asks("cpu"), pod.asks("memory") / (1 << 20), pod.asks(gke.GPU_RESOURCE)
+    cpus, memory_mib, gpus = pod.asks("cpu"), pod.asks("memory") / (1 << 20), pod.asks(GPU_RESOURCE)
     for pool in pools:
         if pool.gpus < gpus or (wanted and wanted not in (*dict(pool.accelerators), pool.machine.accelerator)):
             continue
@@ -152,9 +151,5 @@ def _accelerators(stack: StackView) -> set[str]:
 @rule(PODS, advisory=True)
 def pods_on_gpu_nodes_ask_for_one(pod: Pod) -> Iterator[str]:
     """Choosing a node with GPUs gives a pod none of them."""
-    if (
-        pod.spec["nodeSelector"][ACCELERATOR_LABEL].given
-        and not pod.gpus
-        and pod.resource.kind != "kubernetes.DaemonSet"
-    ):
+    if pod.spec["nodeSelector"][ACCELERATOR_LABEL].given and not pod.gpus and pod.resource.kind != DAEMON_SET:
         yield "The pod selects GPU nodes and asks for no GPU. Add nvidia.com/gpu to its limits."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuyard.limits import kubernetes
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.rules import Subjects, resources, rule
+from gpuyard.policy.rules import kinds_in, resources, rule
 from gpuyard.policy.views.pods import GPU_RESOURCES, whole_pods
 from gpuyard.policy.views.references import text_if_known
 
@@ -13,7 +13,7 @@ LONGEST_NAMES = {"Job": 63, "CronJob": 52, "StatefulSet": 52, "Namespace": 63, "
 NAMED_AS_HOSTS = ("Namespace", "Service")
 PLAIN_OBJECTS = ("Pod", "Deployment", "DaemonSet", "ConfigMap", "Secret", "ServiceAccount", "PersistentVolumeClaim")
 SERVERS = tuple(f"kubernetes.{kind}" for kind in ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"))
-OBJECTS = Subjects("Kubernetes objects", ("kubernetes.*",), lambda resource: [resource])
+OBJECTS = kinds_in("Kubernetes objects", ["kubernetes.*"])
 
 
 @rule(OBJECTS)
@@ -21,22 +21,18 @@ def object_names_and_labels_are_accepted(resource: Resource) -> Iterator[str]:
     """Names are in lower case, and a label's value is at most 63 letters, digits, dashes, dots and underscores."""
     kind, metadata = resource.kind.removeprefix("kubernetes."), resource["metadata"]
     if kind in (*LONGEST_NAMES, *PLAIN_OBJECTS) and (name := text_if_known(metadata["name"])):
-        most, valid = (
-            LONGEST_NAMES.get(kind, 253),
-            kubernetes.is_dns_label if kind in NAMED_AS_HOSTS else kubernetes.is_object_name,
-        )
-        if len(name) > most or not (
-            valid(name) or (len(name) > 63 and re.fullmatch(r"[a-z0-9][a-z0-9.-]*[a-z0-9]", name))
-        ):
+        most = LONGEST_NAMES.get(kind, 253)
+        is_valid = kubernetes.is_dns_label if kind in NAMED_AS_HOSTS else kubernetes.is_object_name
+        is_long_name = len(name) > 63 and re.fullmatch(r"[a-z0-9][a-z0-9.-]*[a-z0-9]", name)
+        if len(name) > most or not (is_valid(name) or is_long_name):
             yield (
                 f"Kubernetes refuses the name {metadata['name']}. "
                 f"Use up to {most} lower-case letters, digits and dashes."
             )
-    pods = whole_pods(resource)
-    for labels in (
-        metadata["labels"],
-        *(each for pod in pods for each in (pod.template["metadata"]["labels"], pod.spec["nodeSelector"])),
-    ):
+    blocks = [metadata["labels"]]
+    for pod in whole_pods(resource):
+        blocks += [pod.template["metadata"]["labels"], pod.spec["nodeSelector"]]
+    for labels in blocks:
         for key, value in () if labels.unknown else labels.entries().items():
             if not kubernetes.is_label_key(key) or not kubernetes.is_label_value(text_if_known(value)):
                 yield (
@@ -83,10 +79,6 @@ def classes_and_services_have_what_they_need(resource: Resource) -> Iterator[str
     if missing:
         yield f"The driver needs {' and '.join(missing)}. Add it to parameters."
     spec = resource["spec"]
-    if (
-        spec.given
-        and not spec["ports"].given
-        and spec["clusterIP"].text() != "None"
-        and spec["type"].text() != "ExternalName"
-    ):
+    lacks_ports = spec.given and not spec["ports"].given
+    if lacks_ports and spec["clusterIP"].text() != "None" and spec["type"].text() != "ExternalName":
         yield "The Service has no ports. Add one, or set clusterIP to None."

@@ -1,7 +1,7 @@
 """Kubernetes pods"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from gpuyard.limits import gke, kubernetes
 from gpuyard.policy.resources.values import Value
@@ -28,10 +28,9 @@ def other_words(block: Value, words: dict[str, tuple[str, ...]]) -> Iterator[str
                 yield f"{value.path} is {value}. Write {' or '.join(allowed)}."
 
 
-def repeated(values: Iterable[Value]) -> list[Value]:
-    listed = list(values)
-    counts = Counter(value.text() for value in listed)
-    return list({value.text(): value for value in listed if counts[value.text()] > 1}.values())
+def repeated(values: list[Value]) -> list[Value]:
+    counts = Counter(value.text() for value in values)
+    return list({value.text(): value for value in values if counts[value.text()] > 1}.values())
 
 
 @rule(PODS)
@@ -85,9 +84,6 @@ def gke_gpu_pods_find_the_driver(pod: Pod) -> Iterator[str]:
 @rule(PODS, advisory=True)
 def pods_on_the_hosts_network_resolve_services(pod: Pod) -> Iterator[str]:
     """On the host's network a pod uses the host's resolver, which knows no Service and no peer."""
-    if (
-        pod.spec["hostNetwork"].flag()
-        and pod.spec["subdomain"].given
-        and pod.spec["dnsPolicy"].text("ClusterFirst") == "ClusterFirst"
-    ):
+    has_peers_on_hosts = pod.spec["hostNetwork"].flag() and pod.spec["subdomain"].given
+    if has_peers_on_hosts and pod.spec["dnsPolicy"].text("ClusterFirst") == "ClusterFirst":
         yield "The workers can't resolve each other. Set dnsPolicy to ClusterFirstWithHostNet."

@@ -13,30 +13,23 @@ from gpuyard.policy.views.references import text_if_known
 from gpuyard_training_rules.kubernetes.service_accounts import ACCOUNT, AWS_IDENTITY, GOOGLE_IDENTITY
 
 POD, OWNER = "the pod's template", "the workload itself"
+POD_ANNOTATIONS = (
+    BUCKET_SIDECAR,
+    "gke-gcsfuse/memory-limit",
+    "gke-gcsfuse/cpu-limit",
+    "gke-gcsfuse/ephemeral-storage-limit",
+    "gke-parallelstore/volumes",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "karpenter.sh/do-not-disrupt",
+    "networking.gke.io/interfaces",
+    "networking.gke.io/default-interface",
+    "devices.gke.io/container.tcpxo-daemon",
+    "k8s.v1.cni.cncf.io/networks",
+    "kueue.x-k8s.io/podset-required-topology",
+)
 # Where each is read: on which object, and among its labels or its annotations.
 READ_AT = {
-    **dict.fromkeys(
-        (
-            *(
-                BUCKET_SIDECAR,
-                "gke-gcsfuse/memory-limit",
-                "gke-gcsfuse/cpu-limit",
-                "gke-gcsfuse/ephemeral-storage-limit",
-            ),
-            *(
-                "gke-parallelstore/volumes",
-                "cluster-autoscaler.kubernetes.io/safe-to-evict",
-                "karpenter.sh/do-not-disrupt",
-            ),
-            *(
-                "networking.gke.io/interfaces",
-                "networking.gke.io/default-interface",
-                "devices.gke.io/container.tcpxo-daemon",
-            ),
-            *("k8s.v1.cni.cncf.io/networks", "kueue.x-k8s.io/podset-required-topology"),
-        ),
-        (POD, "annotations"),
-    ),
+    **dict.fromkeys(POD_ANNOTATIONS, (POD, "annotations")),
     **dict.fromkeys(("kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class"), (OWNER, "labels")),
     **dict.fromkeys(
         ("pulumi.com/skipAwait", "pulumi.com/waitFor", "pulumi.com/replaceUnready"), (OWNER, "annotations")
@@ -59,10 +52,6 @@ NAMED_BY_PODS = {
 }
 
 
-def _has(metadata: Value, section: str, key: str) -> bool:
-    return metadata[section][key].given
-
-
 @rule(resources("kubernetes.*"), advisory=True)
 def labels_and_annotations_are_where_they_are_read(resource: Resource) -> Iterator[str]:
     """Kubernetes accepts any label or annotation on any object, and whatever reads it looks in one place only."""
@@ -78,9 +67,8 @@ def labels_and_annotations_are_where_they_are_read(resource: Resource) -> Iterat
         place, section = READ_AT[key]
         # Kueue also queues the pods of a server one by one, by their own label.
         by_pod = key.startswith("kueue.") and resource.kind not in JOBS.kinds and place == OWNER
-        if not any(
-            _has(each, section, key) for each in (*places.get(place, ()), *(places.get(POD, ()) if by_pod else ()))
-        ):
+        readers = [*places.get(place, ()), *(places.get(POD, ()) if by_pod else ())]
+        if not any(each[section][key].given for each in readers):
             yield f"Nothing reads {key} where it is. Put it in the {section} of {place}."
 
 

@@ -13,6 +13,7 @@ from gpuyard.policy.views.pods import namespace_of
 from gpuyard.policy.views.references import one_of, text_if_known
 
 ACCOUNT, GOOGLE_ACCOUNT = "kubernetes.ServiceAccount", "gcp.serviceaccount.Account"
+ACCOUNT_GRANTS = ("gcp.serviceaccount.IAMMember", "gcp.serviceaccount.IAMBinding")
 GOOGLE_IDENTITY, AWS_IDENTITY = "iam.gke.io/gcp-service-account", "eks.amazonaws.com/role-arn"
 
 
@@ -20,24 +21,18 @@ GOOGLE_IDENTITY, AWS_IDENTITY = "iam.gke.io/gcp-service-account", "eks.amazonaws
 def cloud_identities_trust_their_account(account: Resource) -> Iterator[str]:
     """A ServiceAccount's annotation only asks for an identity. The identity must name that namespace and account."""
     annotations = account["metadata"]["annotations"]
-    if google := one_of(account, annotations[GOOGLE_IDENTITY], GOOGLE_ACCOUNT) or _by_address(
-        account, annotations[GOOGLE_IDENTITY]
-    ):
+    address = annotations[GOOGLE_IDENTITY]
+    if google := one_of(account, address, GOOGLE_ACCOUNT) or _by_address(account, address):
         member = f".svc.id.goog[{namespace_of(account)}/{account['metadata']['name'].text()}]"
-        grants = [
-            each
-            for kind in ("IAMMember", "IAMBinding")
-            for each in google.referrers(f"gcp.serviceaccount.{kind}", "serviceAccountId")
-        ]
         members = [
             each
-            for grant in grants
+            for kind in ACCOUNT_GRANTS
+            for grant in google.referrers(kind, "serviceAccountId")
             if grant["role"].text().endswith(("workloadIdentityUser", "TokenCreator"))
             for each in grant.inputs.first("member", "members").texts()
         ]
-        if not any(each.endswith(member) or each.startswith("principal") for each in members) and not _grants_elsewhere(
-            account.stack
-        ):
+        admitted = any(each.endswith(member) or each.startswith("principal") for each in members)
+        if not admitted and not _grants_elsewhere(account.stack):
             yield (
                 f'Account "{google.name}" doesn\'t admit it. '
                 f"Grant roles/iam.workloadIdentityUser to <project>{member:.200}."
@@ -57,23 +52,18 @@ def cloud_identities_trust_their_account(account: Resource) -> Iterator[str]:
 
 def _by_address(account: Resource, address: Value) -> Resource | None:
     name = text_if_known(address).partition("@")[0]
-    return _google_accounts(account.stack).get(name) if name else None
+    return google_accounts(account.stack).get(name) if name else None
 
 
 @remembered
-def _google_accounts(stack: StackView) -> dict[str, Resource]:
+def google_accounts(stack: StackView) -> dict[str, Resource]:
     return {text_if_known(each["accountId"]): each for each in stack.of(GOOGLE_ACCOUNT)}
 
 
 @remembered
 def _grants_elsewhere(stack: StackView) -> bool:
     """Whether the role may be granted in a way that names no account of this stack."""
-    grants = stack.of(
-        "gcp.projects.IAMMember",
-        "gcp.projects.IAMBinding",
-        "gcp.serviceaccount.IAMMember",
-        "gcp.serviceaccount.IAMBinding",
-    )
+    grants = stack.of("gcp.projects.IAMMember", "gcp.projects.IAMBinding", *ACCOUNT_GRANTS)
     return bool(stack.of("gcp.serviceaccount.IAMPolicy")) or any(
         text_if_known(each["role"]).endswith("workloadIdentityUser")
         and not one_of(each, each["serviceAccountId"], GOOGLE_ACCOUNT)
@@ -81,7 +71,7 @@ def _grants_elsewhere(stack: StackView) -> bool:
     )
 
 
-@rule(resources(ACCOUNT, "gcp.serviceaccount.IAMMember", "gcp.serviceaccount.IAMBinding"))
+@rule(resources(ACCOUNT, *ACCOUNT_GRANTS))
 def workload_identities_are_spelt_right(resource: Resource) -> Iterator[str]:
     """The annotation takes an account's address or a role's ARN, and the grant a member of one exact form."""
     if resource.kind == ACCOUNT:

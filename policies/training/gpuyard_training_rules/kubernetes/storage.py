@@ -28,6 +28,7 @@ STOCK_CLASSES = {
         ("standard-rwx", "premium-rwx", "enterprise-rwx", "zonal-rwx", "enterprise-multishare-rwx"), FILESTORE
     ),
 }
+EFS_HANDLE = re.compile(r"(efs:)?fs-\w+(:(/[^:]*)?(:fsap-\w+)?)?|s3files:.+")
 NO_CACHE = ("metadata-cache:ttl-secs:0", "metadata-cache-ttl-secs=0")
 
 
@@ -161,11 +162,7 @@ def volume_handles_have_their_drivers_form(volume: Resource) -> Iterator[str]:
     driver, handle, attributes = csi["driver"].text(), text_if_known(csi["volumeHandle"]), csi["volumeAttributes"]
     if driver == FILESTORE and handle and not (handle.startswith("mode") and handle.count("/") >= 3):
         yield f"The handle is {csi['volumeHandle']}. Write modeInstance/<location>/<instance>/<share>."
-    if (
-        driver == "efs.csi.aws.com"
-        and handle
-        and not re.fullmatch(r"(efs:)?fs-\w+(:(/[^:]*)?(:fsap-\w+)?)?|s3files:.+", handle)
-    ):
+    if driver == "efs.csi.aws.com" and handle and not EFS_HANDLE.fullmatch(handle):
         yield f"The handle is {csi['volumeHandle']}. Write fs-<id>, or fs-<id>::fsap-<id> with an access point."
     needed = {FILESTORE: ("ip", "volume"), "fsx.csi.aws.com": ("dnsname", "mountname")}.get(driver, ())
     if missing := [key for key in needed if not attributes[key].given]:

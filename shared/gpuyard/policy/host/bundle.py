@@ -10,8 +10,7 @@ from gpuyard.errors import Refusal, nearest, suggestion
 from gpuyard.policy.host import exemptions, ownership
 from gpuyard.policy.host.evaluation import RuleConfig
 from gpuyard.policy.host.findings import NOTICES, Kind
-from gpuyard.policy.host.names import MANIFEST, pack_directories
-from gpuyard.policy.host.packs import Pack, is_ours, load_pack
+from gpuyard.policy.host.packs import MANIFEST, Pack, is_ours, load_pack, pack_directories
 from gpuyard.policy.host.scaffold import TEMPLATE
 from gpuyard.policy.rules import Level, option_key
 

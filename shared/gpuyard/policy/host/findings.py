@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from gpuyard.settings.environment import Exemption
 
 
 class Kind(StrEnum):
@@ -40,26 +43,15 @@ _REVISION = re.compile(r"@[0-9a-z]+$")
 _URN_LINE = "\nResource: "
 
 
-class ExemptionLike(Protocol):
-    @property
-    def rule(self) -> str: ...
-    @property
-    def resource(self) -> str: ...
-    @property
-    def reason(self) -> str: ...
-    @property
-    def until(self) -> date: ...
-
-
-AnyExemption = TypeVar("AnyExemption", bound=ExemptionLike)
-
-
 @dataclass(frozen=True)
 class CitedExemption:
     rule: str
     resource: str
     reason: str
     until: date
+
+
+ExemptionLike: TypeAlias = "Exemption | CitedExemption"
 
 
 @dataclass(frozen=True)
@@ -99,8 +91,8 @@ def covers(exemption: ExemptionLike, rule: str, project: str, name: str) -> bool
 
 
 def unused_exemptions(
-    exemptions: Iterable[AnyExemption], findings: Iterable[Finding], previewed: Iterable[str], projects: Iterable[str]
-) -> list[AnyExemption]:
+    exemptions: Iterable["Exemption"], findings: Iterable[Finding], previewed: Iterable[str], projects: Iterable[str]
+) -> list["Exemption"]:
     """The exemptions that no finding cites.
 
     Of an environment's `projects`, only the `previewed` ones ran to the end. An exemption that may belong to

@@ -1,4 +1,4 @@
-"""Loads a pack's rules: those of the installed packages that its pack.yaml lists, and of its `*_rules` folders."""
+"""Finds a repo's packs and loads their rules: those of the packages that pack.yaml lists, and of `*_rules` folders."""
 
 import importlib
 import re
@@ -15,6 +15,7 @@ from gpuyard.errors import Refusal
 from gpuyard.policy.host.findings import NOTICES
 from gpuyard.policy.rules import Rule
 
+MANIFEST = "PulumiPolicy.yaml"
 DECLARATION = "pack.yaml"
 BUILT_IN = {name: f"gpuyard_{name}_rules" for name in ("security", "training", "cost")}
 NOT_RULES = re.compile(r"__main__|conftest|test_.*|\..*")
@@ -38,6 +39,18 @@ class Pack:
     @property
     def rules(self) -> list[Rule]:
         return [rule for topic in self.topics for rule in topic.rules]
+
+
+def pack_directories(root: Path) -> list[Path]:
+    for folder in root.glob("policies/*/"):
+        if not (folder / MANIFEST).is_file() and ((folder / DECLARATION).is_file() or any(folder.glob("*_rules/*.py"))):
+            raise Refusal(f"{folder} has no {MANIFEST}, so its rules would never run. Copy one from another pack.")
+    return sorted(manifest.parent for manifest in root.glob(f"policies/*/{MANIFEST}"))
+
+
+def rule_names(root: Path) -> set[str]:
+    """Every rule that an exemption can name."""
+    return {rule.name for pack in filter(is_ours, pack_directories(root)) for rule in load_pack(pack).rules}
 
 
 def is_ours(directory: Path) -> bool:

@@ -80,7 +80,8 @@ def _in_rule(rule: Rule, function: ast.FunctionDef) -> Problems:
         yield function.lineno, f"{function.name} takes no argument. Give it one, for what it checks."
         return
     subject = function.args.args[0].arg
-    assigned = Counter(node.id for node in ast.walk(function) if isinstance(node, ast.Name) and _is_stored(node))
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    assigned = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
     aliases = {
         node.targets[0].id: node.value
         for node in ast.walk(function)
@@ -113,10 +114,6 @@ def _in_rule(rule: Rule, function: ast.FunctionDef) -> Problems:
             case ast.Subscript() if all(versions) and (path := keys(node)):
                 if said := _path_problem([block for blocks in versions for block in blocks], path):
                     yield node.lineno, said
-
-
-def _is_stored(name: ast.Name) -> bool:
-    return isinstance(name.ctx, ast.Store)
 
 
 def _path_problem(blocks: Sequence[Block], path: Sequence[str]) -> str | None:

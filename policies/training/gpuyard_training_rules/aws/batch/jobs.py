@@ -15,10 +15,9 @@ from gpuyard.policy.views.hosts import Hosts
 from gpuyard.policy.views.networks import Site, WayOut, endpoints_for, way_out
 from gpuyard.policy.views.references import one_of, set_among
 from gpuyard.policy.views.roles import ROLE, trusts
-from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, QUEUE, BatchJob, is_spot
+from gpuyard_training_rules.aws.batch.placement import BATCH_JOBS, DOCUMENTS, QUEUE, BatchJob, is_spot
 from gpuyard_training_rules.aws.iam.roles import trust_problems
 
-DOCUMENTS = ("containerProperties", "nodeProperties", "ecsProperties")
 MATCHERS = ("onStatusReason", "onReason", "onExitCode")
 HOST_RECLAIMED = "Host EC2 (instance i-0123456789abcdef0) terminated."
 TASK_RECLAIMED = "Your Spot Task was interrupted."
@@ -203,7 +202,7 @@ def _is_only_public(subnet: Resource) -> bool:
 @rule(resources(JOB_DEFINITION), whole_stack=True)
 def job_roles_trust_ecs(definition: Resource) -> Iterator[str]:
     """It is `ecs-tasks`, and neither `batch` nor `ecs`, that assumes a job's roles."""
-    for key in ("containerProperties", "nodeProperties", "ecsProperties"):
+    for key in DOCUMENTS:
         if definition[key].unknown:  # The roles' ARNs hide the document, and its dependencies still name them.
             roles = definition.sources(definition[key], ROLE)
             if not any(trusts(role, "ecs-tasks") for role in roles):

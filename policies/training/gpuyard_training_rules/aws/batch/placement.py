@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 QUEUE = "aws.batch.JobQueue"
 QUEUE_TAG = "queue"
+DOCUMENTS = ("containerProperties", "nodeProperties", "ecsProperties")
 
 
 @dataclass(frozen=True)

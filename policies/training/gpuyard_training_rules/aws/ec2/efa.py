@@ -9,9 +9,10 @@ from gpuyard.policy.rules import resources, rule
 from gpuyard.policy.views.catalogue import ec2_types
 from gpuyard.policy.views.firewalls import Permission, permissions_of
 from gpuyard.policy.views.hosts import ALL_HOSTS, INSTANCES, TEMPLATE, Hosts, users_of
+from gpuyard.policy.views.networks import GROUP, PEERS
 from gpuyard_training_rules.aws.file_systems.lustre import LUSTRE
 
-GROUP, INTERFACE = "aws.ec2.SecurityGroup", "aws.ec2.NetworkInterface"
+INTERFACE = "aws.ec2.NetworkInterface"
 
 
 @remembered
@@ -89,7 +90,7 @@ def _open_ways(group: Resource) -> list[str]:
 
 
 def _names(permission: Permission, group: Resource) -> bool:
-    peers = permission.spec.first("sourceSecurityGroupId", "referencedSecurityGroupId", "securityGroups")
+    peers = permission.spec.first(*PEERS)
     return permission.spec["self"].flag() or (peers.given and group in permission.resource.targets(peers, GROUP))
 
 

@@ -18,7 +18,7 @@ from gpuyard.policy.views.hosts import (
     Hosts,
 )
 from gpuyard.policy.views.networks import Site, template_of, zone_of
-from gpuyard.policy.views.references import one_of, set_among, text_if_known
+from gpuyard.policy.views.references import known_at, one_of, set_among, text_if_known
 from gpuyard_training_rules.aws.ec2.user_data import code_of
 from gpuyard_training_rules.aws.vpc.routes import joins_ecs
 
@@ -146,12 +146,11 @@ def capacity_blocks_take_no_placement_group(hosts: Hosts) -> Iterator[str]:
 @rule(resources("aws.ec2.Instance"))
 def instance_settings_are_accepted(host: Resource) -> Iterator[str]:
     """An instance needs an image and a type, and in a VPC it takes its groups by id."""
-    if not host["launchTemplate"].given and (
-        missing := [key for key in ("ami", "instanceType") if not host[key].given]
-    ):
+    missing = [key for key in ("ami", "instanceType") if not host[key].given]
+    if missing and not host["launchTemplate"].given:
         yield f"The instance has no {' and no '.join(missing)}. Set it, or name a launch template."
-    names = [] if host["securityGroups"].unknown else host["securityGroups"].items()
-    if host["subnetId"].given and any(not each.unknown and not each.text().startswith("sg-") for each in names):
+    names = known_at(host.inputs, "securityGroups")
+    if host["subnetId"].given and any(not each.text().startswith("sg-") for each in names):
         yield "securityGroups takes names, which can't be used with a subnet. Use vpcSecurityGroupIds."
     extra = set_among(host.inputs, "subnetId", "vpcSecurityGroupIds", "associatePublicIpAddress")
     if extra and host.inputs.first("networkInterfaces", "primaryNetworkInterface").given:

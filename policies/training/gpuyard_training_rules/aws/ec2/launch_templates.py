@@ -35,10 +35,8 @@ def template_networks_are_accepted(template: Resource) -> Iterator[str]:
     places = [(each["networkCardIndex"].whole(), each["deviceIndex"].whole()) for each in interfaces]
     if len(set(places)) < len(places):
         yield "Two interfaces have the same card and device. Give each its own networkCardIndex or deviceIndex."
-    if any(
-        place == (0, 0) and each["interfaceType"].word() == "efa-only"
-        for place, each in zip(places, interfaces, strict=True)
-    ):
+    firsts = [each for place, each in zip(places, interfaces, strict=True) if place == (0, 0)]
+    if any(each["interfaceType"].word() == "efa-only" for each in firsts):
         yield "The first interface needs an address, and efa-only has none. Make it efa."
 
 

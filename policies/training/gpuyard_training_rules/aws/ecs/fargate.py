@@ -23,9 +23,8 @@ def fargate_containers_need_no_host(container: Container) -> Iterator[str]:
     if not container.on_fargate:
         return
     spec, task = container.spec, container.task
-    refused = set_among(spec, "privileged", "dockerSecurityOptions") + set_among(
-        task, "ipcMode", "placementConstraints"
-    )
+    refused = set_among(spec, "privileged", "dockerSecurityOptions")
+    refused += set_among(task, "ipcMode", "placementConstraints")
     for volume in task["volumes"].items():
         refused += set_among(volume, "hostPath", "dockerVolumeConfiguration") + set_among(volume["host"], "sourcePath")
     if refused:

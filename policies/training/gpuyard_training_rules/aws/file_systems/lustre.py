@@ -31,9 +31,8 @@ def lustre_settings_suit_its_type(lustre: Resource) -> Iterator[str]:
         yield f"This file system takes no {' or '.join(old_link)}. Link it with a DataRepositoryAssociation alone."
     elif old_link == ["exportPath"]:
         yield "exportPath needs an importPath in the same bucket. Add one."
-    if links and (
-        deployment == "SCRATCH_1" or lustre["fileSystemTypeVersion"].text(_default_version(deployment)) == "2.10"
-    ):
+    default_version = "2.12" if deployment == "PERSISTENT_2" else "2.10"
+    if links and (deployment == "SCRATCH_1" or lustre["fileSystemTypeVersion"].text(default_version) == "2.10"):
         yield "SCRATCH_1 and Lustre 2.10 take no DataRepositoryAssociation. Use PERSISTENT_2."
     if deployment.startswith("SCRATCH") and (
         extra := set_among(lustre.inputs, "kmsKeyId", "automaticBackupRetentionDays")
@@ -50,7 +49,3 @@ def lustre_settings_suit_its_type(lustre: Resource) -> Iterator[str]:
     paths = sorted(f"{link['fileSystemPath'].text().rstrip('/')}/" for link in links)
     if any(later.startswith(earlier) for earlier, later in itertools.pairwise(paths)):
         yield "Two buckets are linked at overlapping paths. Give each a folder of its own."
-
-
-def _default_version(deployment: str) -> str:
-    return "2.12" if deployment == "PERSISTENT_2" else "2.10"

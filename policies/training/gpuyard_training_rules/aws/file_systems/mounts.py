@@ -6,17 +6,16 @@ from collections.abc import Iterator
 from gpuyard.limits import file_systems as limits
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, resources, rule
+from gpuyard.policy.rules import Subjects, kinds_in, resources, rule
 from gpuyard.policy.views.containers import ECS_CONTAINERS, JOB_DEFINITION, TASK_DEFINITION, Container
 from gpuyard.policy.views.hosts import GROUPS
 from gpuyard.policy.views.iam import statements_in
 from gpuyard.policy.views.networks import GROUP, SERVICE, SUBNET, Site, allows, zone_of
 from gpuyard.policy.views.references import all_of, one_of, text_if_known
-from gpuyard_training_rules.aws.batch.placement import BatchJob
+from gpuyard_training_rules.aws.batch.placement import DOCUMENTS, BatchJob
 from gpuyard_training_rules.aws.file_systems.efs import EFS, MOUNT_TARGET
 from gpuyard_training_rules.aws.file_systems.lustre import LUSTRE
 
-DOCUMENTS = ("containerProperties", "nodeProperties", "ecsProperties")
 FILE_SYSTEM_ID = re.compile(r"\bfs-[0-9a-f]{8,40}\b")
 Mount = tuple[list[Site], Resource]
 """The places where something may run, and a file system of this stack that it mounts."""
@@ -121,10 +120,7 @@ def lustre_is_in_its_hosts_zone(mount: Mount) -> Iterator[str]:
         )
 
 
-@rule(
-    Subjects("Batch job and ECS task definitions", (JOB_DEFINITION, TASK_DEFINITION), lambda each: [each]),
-    whole_stack=True,
-)
+@rule(kinds_in("Batch job and ECS task definitions", (JOB_DEFINITION, TASK_DEFINITION)), whole_stack=True)
 def lustre_is_mounted_by_hosts(definition: Resource) -> Iterator[str]:
     """Lustre needs a client in the host's kernel. It is no EFS volume, and Fargate has no host to put it on."""
     platforms = definition.inputs.first("platformCapabilities", "requiresCompatibilities").texts()
@@ -159,12 +155,10 @@ def efs_volumes_meet_the_policy(container: Container) -> Iterator[str]:
         if efs and point and one_of(point, point["fileSystemId"], EFS) not in (efs, None):
             yield f'Access point "{point.name}" belongs to another file system than "{efs.name}". Use one of its own.'
         for policy in efs.referrers("aws.efs.FileSystemPolicy", "fileSystemId") if efs else ():
-            statements = statements_in(policy, "policy") if text_if_known(policy["policy"]) else []
+            text = text_if_known(policy["policy"])
+            statements = statements_in(policy, "policy") if text else []
             anonymous = any(each.allows and "*" in each.principals() for each in statements)
             if statements and not anonymous and access["iam"].word() != "enabled":
                 yield f'Policy "{policy.name}" admits only named roles. Set {access.at("iam")} to ENABLED.'
-            if (
-                volume["transitEncryption"].word() != "enabled"
-                and "aws:securetransport" in text_if_known(policy["policy"]).lower()
-            ):
+            if volume["transitEncryption"].word() != "enabled" and "aws:securetransport" in text.lower():
                 yield f'Policy "{policy.name}" demands TLS. Set {volume.at("transitEncryption")} to ENABLED.'

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
 from gpuyard.policy.resources.values import Value
-from gpuyard.policy.rules import Subjects, parts, rule
+from gpuyard.policy.rules import kinds_in, parts, rule
 from gpuyard.policy.views.iam import Statement, grants, statements_in
 from gpuyard.policy.views.references import text_if_known
 from gpuyard.policy.views.roles import ROLE, managed_name
@@ -24,7 +24,7 @@ WHOLE_BUCKET = re.compile(r"arn:[^:]*:s3:::[^/*]+")
 GRANTS = grants("IAM policies, managed or inline", {"aws.iam.Policy": "policy", "aws.iam.RolePolicy": "policy"})
 
 
-@rule(Subjects("IAM policies and trust policies", tuple(DOCUMENTS), lambda resource: [resource]))
+@rule(kinds_in("IAM policies and trust policies", DOCUMENTS))
 def iam_documents_are_accepted(holder: Resource) -> Iterator[str]:
     """IAM's only answer to most of these is "MalformedPolicyDocument"."""
     key, most = DOCUMENTS[holder.kind]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.rules import Subjects, resources, rule
+from gpuyard.policy.rules import kinds_in, resources, rule
 from gpuyard.policy.views.containers import TASK_DEFINITION
 from gpuyard.policy.views.hosts import ALL_HOSTS, BATCH_POOL, EKS_GROUP, Hosts
 from gpuyard.policy.views.networks import Site
@@ -60,7 +60,7 @@ USES = {
     "aws.cloudwatch.EventTarget": (Use("roleArn", "events"),),
     "aws.scheduler.Schedule": (Use("target.roleArn", "scheduler"),),
 }
-USERS = Subjects("what hands a role to a service", tuple(USES), lambda resource: [resource])
+USERS = kinds_in("what hands a role to a service", USES)
 
 
 def role_at(holder: Resource, path: str) -> Resource | None:

@@ -7,7 +7,7 @@ from gpuyard.policy.rules import Subjects, resources, rule
 from gpuyard.policy.views import firewalls
 from gpuyard.policy.views.firewalls import Permission, permissions_of
 from gpuyard.policy.views.networks import GROUP, PEERS, Site, allows, network_in, vpc_of
-from gpuyard.policy.views.references import set_among
+from gpuyard.policy.views.references import known_at, set_among
 from gpuyard_training_rules.aws.vpc.routes import HTTPS, SITES, services_needed
 
 PERMISSIONS = Subjects(
@@ -56,8 +56,8 @@ def group_rules_are_accepted(permission: Permission) -> Iterator[str]:
         yield f"{where} has the ports {first} to {last}. Give the lower first, from 0 to {firewalls.LAST_PORT}."
     if not set_among(spec, *peers):
         yield f"{where} names no peer, so it lets nothing through. Give it an address range or a group."
-    for cidr in (each for key in ("cidrBlocks", "cidrIpv4") if not spec[key].unknown for each in spec[key].items()):
-        if not cidr.unknown and ("/" not in cidr.text() or not network_in(cidr)):
+    for cidr in known_at(spec, "cidrBlocks") + known_at(spec, "cidrIpv4"):
+        if "/" not in cidr.text() or not network_in(cidr):
             yield f"{cidr.path} is {cidr}. It takes an IPv4 range, such as 10.0.0.0/16."
 
 

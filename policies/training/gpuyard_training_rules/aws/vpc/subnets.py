@@ -34,11 +34,8 @@ def subnets_divide_their_vpc(vpc: Resource) -> Iterator[str]:
 def vpcs_resolve_private_names(vpc: Resource) -> Iterator[str]:
     """A new VPC has DNS host names turned off, and the names of endpoints and EFS don't resolve without them."""
     users = [each for each in vpc.referrers("aws.ec2.VpcEndpoint", "vpcId") if each["privateDnsEnabled"].flag()]
-    users += [
-        target
-        for subnet in vpc.referrers(SUBNET, "vpcId")
-        for target in subnet.referrers("aws.efs.MountTarget", "subnetId")
-    ]
+    for subnet in vpc.referrers(SUBNET, "vpcId"):
+        users += subnet.referrers("aws.efs.MountTarget", "subnetId")
     if users and not (vpc["enableDnsHostnames"].flag() and vpc["enableDnsSupport"].flag(True)):
         yield f'"{users[0].name}" needs private DNS. Set enableDnsHostnames and enableDnsSupport to true.'
 

@@ -33,11 +33,8 @@ def _pod_range(pool: NodePool, cluster: Resource | None) -> Value:
         return next((each["ipCidrRange"] for each in ranges if each["rangeName"].text() == name.text()), NOTHING)
     if cluster is None:
         return NOTHING
-    return next(
-        each
-        for each in (policy["clusterIpv4CidrBlock"], cluster["clusterIpv4Cidr"], Value(DEFAULT_POD_RANGE))
-        if each.given
-    )
+    written = (policy["clusterIpv4CidrBlock"], cluster["clusterIpv4Cidr"])
+    return next((each for each in written if each.given), Value(DEFAULT_POD_RANGE))
 
 
 def _cidr(value: Value) -> str:
@@ -113,7 +110,7 @@ def region_of(place: str) -> str:
 def cluster_settings_go_together(cluster: Resource) -> Iterator[str]:
     """GKE refuses these combinations, some only after minutes of creating the cluster."""
     private, ranges = cluster["privateClusterConfig"], cluster["ipAllocationPolicy"]
-    if cluster["enableAutopilot"].flag():
+    if autopilot := cluster["enableAutopilot"].flag():
         if extra := set_among(cluster.inputs, "removeDefaultNodePool", "nodePools", "defaultMaxPodsPerNode"):
             yield f"Autopilot takes no {', '.join(extra)}. Remove it."
     elif not cluster["nodePools"].given and not cluster["initialNodeCount"].whole():
@@ -122,28 +119,24 @@ def cluster_settings_go_together(cluster: Resource) -> Iterator[str]:
         yield f"{private.at('masterIpv4CidrBlock')} is a /{cidr.prefixlen}. Give a /28."
     if private["enablePrivateEndpoint"].flag() and not cluster["masterAuthorizedNetworksConfig"].given:
         yield "A private endpoint needs authorised networks. Add masterAuthorizedNetworksConfig, even an empty one."
-    if cluster["datapathProvider"].text() == "ADVANCED_DATAPATH" and cluster["networkPolicy"]["enabled"].flag():
+    dataplane_v2 = cluster["datapathProvider"].text() == "ADVANCED_DATAPATH"
+    if dataplane_v2 and cluster["networkPolicy"]["enabled"].flag():
         yield "Dataplane V2 enforces network policy itself. Remove networkPolicy."
-    if not text_if_known(pool := cluster["workloadIdentityConfig"]["workloadPool"]).endswith(
-        ".id.goog"
-    ) and text_if_known(pool):
+    pool = cluster["workloadIdentityConfig"]["workloadPool"]
+    if text_if_known(pool) and not pool.text().endswith(".id.goog"):
         yield f"{pool.path} is {pool}. Write <project>.svc.id.goog."
     if ranges["clusterSecondaryRangeName"].given and ranges["clusterIpv4CidrBlock"].given:
         yield f"{ranges.path} names a range for pods and gives one. Keep one of them."
     if cluster["networkingMode"].text() == "ROUTES" and (ranges.given or private["enablePrivateNodes"].flag()):
         yield "Private nodes and secondary ranges need a VPC-native cluster. Set networkingMode to VPC_NATIVE."
-    if (
-        cluster["enableMultiNetworking"].flag()
-        and cluster["datapathProvider"].text() != "ADVANCED_DATAPATH"
-        and not cluster["enableAutopilot"].flag()
-    ):
+    if cluster["enableMultiNetworking"].flag() and not dataplane_v2 and not autopilot:
         yield "Multi-networking needs Dataplane V2. Set datapathProvider to ADVANCED_DATAPATH."
-    identified = cluster["workloadIdentityConfig"].given or cluster["enableAutopilot"].flag()
+    identified = cluster["workloadIdentityConfig"].given or autopilot
     if cluster["addonsConfig"]["gcsFuseCsiDriverConfig"]["enabled"].flag() and not identified:
         yield "The driver for buckets needs Workload Identity. Set workloadIdentityConfig."
     scaling = cluster["clusterAutoscaling"]
     limited = {each.text() for each in scaling.walk("resourceLimits.resourceType")}
-    if scaling["enabled"].flag() and not cluster["enableAutopilot"].flag() and not {"cpu", "memory"} <= limited:
+    if scaling["enabled"].flag() and not autopilot and not {"cpu", "memory"} <= limited:
         yield "Node auto-provisioning needs limits for cpu and memory. Add both to resourceLimits."
 
 

@@ -11,6 +11,7 @@ from gpuyard.policy.views.node_pools import GPU_FAMILY, NODE_POOLS, NodePool
 from gpuyard_training_rules.kubernetes.nodes import DAEMON_SET, installs_charts
 
 SMALLEST_BOOT_DISK_GB = 12
+DRIVER_VERSIONS = ("default", "latest", "specific", "installation_disabled", "gpu_driver_version_unspecified")
 PARTITIONED = re.compile(r"a100|h100|h200|b200|rtx-pro")
 
 
@@ -84,11 +85,8 @@ def node_hardware_suits_the_machine(pool: NodePool) -> Iterator[str]:
             yield f"{name} always has {machine.local_ssds} local SSDs. Set {count.path} to that."
         elif name.startswith(("e2-", "n4-", "t2a-", "t2d-")):
             yield f"{name} takes no local SSD. Remove {count.path}, or use n2."
-    if (
-        pool.spec["placementPolicy"]["type"].word() == "compact"
-        and machine
-        and machine.family in ("n1", "e2", "t2a", "t2d")
-    ):
+    compact = pool.spec["placementPolicy"]["type"].word() == "compact"
+    if compact and machine and machine.family in ("n1", "e2", "t2a", "t2d"):
         yield f"{name} can't be placed compactly. Remove placementPolicy, or use a2, a3, c2, g2 or n2."
 
 
@@ -103,13 +101,7 @@ def gpu_options_are_accepted(pool: NodePool) -> Iterator[str]:
             yield f"{sharing.at('gpuSharingStrategy')} is {sharing['gpuSharingStrategy']}. Write TIME_SHARING or MPS."
         elif sharing.given and not 2 <= sharing["maxSharedClientsPerGpu"].whole() <= 48:
             yield f"{sharing.at('maxSharedClientsPerGpu')} is {sharing['maxSharedClientsPerGpu']}. Give 2 to 48."
-        if driver.word("default") not in (
-            "default",
-            "latest",
-            "specific",
-            "installation_disabled",
-            "gpu_driver_version_unspecified",
-        ):
+        if driver.word("default") not in DRIVER_VERSIONS:
             yield f"{driver.path} is {driver}. Write DEFAULT or LATEST."
         if gpu["count"].whole() and pool.config["imageType"].word().startswith("windows"):
             yield "GKE runs GPUs only on Linux. Use COS_CONTAINERD."

@@ -12,12 +12,12 @@ from gpuyard.policy.rules import rule
 from gpuyard.policy.views.node_pools import CLUSTER, NODE_POOL, NODE_POOLS, ZONE, NodePool
 from gpuyard.policy.views.references import one_of, text_if_known
 from gpuyard_training_rules.gcp.gke.clusters import region_of
+from gpuyard_training_rules.kubernetes.service_accounts import GOOGLE_ACCOUNT, google_accounts
 from gpuyard_training_rules.names import has_fixed_name
 
 EFFECTS = ("NO_SCHEDULE", "PREFER_NO_SCHEDULE", "NO_EXECUTE")
 RESERVED_LABEL = re.compile(r"((node-role\.)?kubernetes\.io|k8s\.io)/.*")
 PULLING_SCOPES = ("cloud-platform", "devstorage", "storage-", "gke-default", "default")
-ACCOUNT = "gcp.serviceaccount.Account"
 # Roles that may read a registry, among them any of one's own and any that isn't known.
 PULLING_ROLES = re.compile(r"artifactregistry|storage\.|editor|owner|^$|^(projects|organizations)/")
 
@@ -91,19 +91,15 @@ def pool_capacity_is_of_one_kind(pool: NodePool) -> Iterator[str]:
         yield "The pool is both spot and preemptible. Keep spot."
     if kind == "SPECIFIC_RESERVATION" and pool.spot:
         yield "Spot nodes can't use a reservation. Remove one of them."
-    if (kind == "SPECIFIC_RESERVATION") != (
-        affinity["key"].given and affinity["values"].given
-    ) and kind != "ANY_RESERVATION_THEN_FAIL":
+    names_one = affinity["key"].given and affinity["values"].given
+    if (kind == "SPECIFIC_RESERVATION") != names_one and kind != "ANY_RESERVATION_THEN_FAIL":
         yield f"A key and values go with SPECIFIC_RESERVATION, and only with it. Mend {affinity.path}."
     queued, size = pool.spec["queuedProvisioning"]["enabled"].flag(), pool.spec.first("nodeCount", "initialNodeCount")
     if queued and (kind != "NO_RESERVATION" or not pool.autoscales or size.whole()):
         yield "A queued pool starts empty, autoscales and has the affinity NO_RESERVATION. Set all three."
     upgrades = pool.spec["upgradeSettings"]
-    if (
-        upgrades["maxSurge"].number() == 0
-        and not upgrades["maxUnavailable"].whole()
-        and upgrades["strategy"].text("SURGE") == "SURGE"
-    ):
+    has_no_room = upgrades["maxSurge"].number() == 0 and not upgrades["maxUnavailable"].whole()
+    if has_no_room and upgrades["strategy"].text("SURGE") == "SURGE":
         yield "An upgrade could neither add a node nor take one away. Raise maxSurge or maxUnavailable."
 
 
@@ -138,10 +134,8 @@ def pools_suit_their_cluster(pool: NodePool) -> Iterator[str]:
         return
     if cluster["enableAutopilot"].flag() and pool.resource.kind == NODE_POOL:
         yield f'Cluster "{cluster.name}" is on Autopilot, which makes its own pools. Remove this one.'
-    if (
-        pool.config["workloadMetadataConfig"]["mode"].text() == "GKE_METADATA"
-        and not cluster["workloadIdentityConfig"].given
-    ):
+    mode = pool.config["workloadMetadataConfig"]["mode"].text()
+    if mode == "GKE_METADATA" and not cluster["workloadIdentityConfig"].given:
         yield f'GKE_METADATA needs Workload Identity. Set workloadIdentityConfig of cluster "{cluster.name}".'
     if pool.spec["networkConfig"]["additionalNodeNetworkConfigs"].given and not cluster["enableMultiNetworking"].flag():
         yield f'The pool has more networks than one. Set enableMultiNetworking of cluster "{cluster.name}" to true.'
@@ -156,7 +150,7 @@ def nodes_may_pull_images(pool: NodePool) -> Iterator[str]:
     scopes = pool.config["oauthScopes"].texts()
     if scopes and not any(word in scope for scope in scopes for word in PULLING_SCOPES):
         yield f"The nodes can't read a registry. Add the scope cloud-platform to {pool.config.at('oauthScopes')}."
-    account = one_of(pool.resource, pool.config["serviceAccount"], ACCOUNT)
+    account = one_of(pool.resource, pool.config["serviceAccount"], GOOGLE_ACCOUNT)
     if account and not any(map(PULLING_ROLES.search, _roles(account.stack).get(account, ()))):
         yield f'Account "{account.name}" may read no registry. Grant it roles/artifactregistry.reader.'
 
@@ -164,13 +158,13 @@ def nodes_may_pull_images(pool: NodePool) -> Iterator[str]:
 @remembered
 def _roles(stack: StackView) -> dict[Resource, set[str]]:
     """What the stack grants each of its accounts, anywhere."""
-    accounts = {text_if_known(each["accountId"]): each for each in stack.of(ACCOUNT)}
+    accounts = google_accounts(stack)
     found = defaultdict(set)
     for grant in stack.resources.values():
         if grant.kind.startswith("gcp.") and grant.kind.lower().endswith(("iammember", "iambinding")):
             members = grant.inputs.first("member", "members")
             texts = [] if members.unknown else map(text_if_known, members.items())
             named = [accounts.get(text.partition(":")[2].partition("@")[0]) for text in texts if text]
-            for account in filter(None, [*grant.sources(members, ACCOUNT), *named]):
+            for account in filter(None, [*grant.sources(members, GOOGLE_ACCOUNT), *named]):
                 found[account].add(text_if_known(grant["role"]))
     return found
