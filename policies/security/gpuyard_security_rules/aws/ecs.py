@@ -33,10 +33,8 @@ def tasks_keep_their_logs(task: Resource) -> Iterator[str]:
 @rule(resources("aws.ecs.Cluster"), advisory=True)
 def ecs_clusters_are_monitored(cluster: Resource) -> Iterator[str]:
     """Container Insights is the only record of what a finished task used."""
-    insights = [
-        each["value"].word() for each in cluster["settings"].items() if each["name"].text() == "containerInsights"
-    ]
-    if not {"enabled", "enhanced"} & set(insights):
+    insights = [each for each in cluster["settings"].items() if each["name"].text() == "containerInsights"]
+    if not {"enabled", "enhanced"} & {each["value"].word() for each in insights}:
         yield "Container Insights is off. Add the setting containerInsights with the value enabled."
 
 

@@ -59,9 +59,8 @@ def default_accounts_get_no_grants(grant: Value) -> Iterator[str]:
 def identity_providers_have_a_condition(provider: Resource) -> Iterator[str]:
     """GitHub and GitLab sign tokens for all their users, and only a condition keeps the others out of the pool."""
     shared = ("githubusercontent.com", "gitlab.com", "app.terraform.io")
-    if not provider["attributeCondition"].given and any(
-        host in provider["oidc"]["issuerUri"].text() for host in shared
-    ):
+    issuer = provider["oidc"]["issuerUri"]
+    if not provider["attributeCondition"].given and any(host in issuer.text() for host in shared):
         yield "The pool admits every token of a shared issuer. Set attributeCondition to name your repository."
 
 

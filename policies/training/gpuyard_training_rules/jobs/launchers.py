@@ -61,9 +61,8 @@ def launchers_use_every_gpu(started: Started) -> Iterator[str]:
     """torchrun starts one process unless it is told otherwise, and the other GPUs are billed idle."""
     launch, container = started.launch, started.container
     by_operator = container.resource.kind.count(".") > 2 or container.spec["envFrom"].given
-    unset = (
-        launch.program == "torchrun" and not by_operator and not {"nproc-per-node", "computed"} & launch.options.keys()
-    )
+    is_told = by_operator or {"nproc-per-node", "computed"} & launch.options.keys()
+    unset = launch.program == "torchrun" and not is_told
     if 0 < (processes := 1 if unset else launch.processes or 0) < container.gpus:
         yield (
             f"{launch.program} uses {processes} of {container.gpus:g} GPUs. Start a process for each, or ask for fewer."

@@ -61,9 +61,8 @@ def distributed_jobs_start_whole(job: Job) -> Iterator[str]:
 
 
 def _competes(job: Job) -> bool:
-    queued = (
-        job.resource["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].given or job.pod.spec["schedulerName"].given
-    )
+    labels = job.resource["metadata"]["labels"]
+    queued = labels["kueue.x-k8s.io/queue-name"].given or job.pod.spec["schedulerName"].given
     return is_distributed(job) and job.pod.gpus > 0 and not queued and not job.spec["suspend"].flag()
 
 

@@ -77,9 +77,8 @@ def written_buckets_are_not_cached(pod: Pod) -> Iterator[str]:
     mounts = [mount for container in pod.containers for mount in container["volumeMounts"].items()]
     for volume, csi, options in _buckets(pod):
         read_only = csi["readOnly"].flag() or volume["persistentVolumeClaim"]["readOnly"].flag()
-        written = not read_only and any(
-            each["name"] == volume["name"] and not each["readOnly"].flag() for each in mounts
-        )
+        own = (each for each in mounts if each["name"] == volume["name"])
+        written = not read_only and any(not each["readOnly"].flag() for each in own)
         seconds = csi["volumeAttributes"].first("metadataCacheTTLSeconds", "metadataCacheTtlSeconds")
         if written and seconds.number() != 0 and not set(options) & set(NO_CACHE):
             yield (

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
-from gpuyard.policy.resources.values import Value
 from gpuyard.policy.rules import resources, rule
 from gpuyard.policy.views.containers import ECS_CONTAINERS, JOB_DEFINITION, TASK_DEFINITION, Container, containers_of
 from gpuyard.policy.views.references import one_of, set_among
@@ -126,10 +125,9 @@ def _at_start(container: Container) -> list[str]:
         actions += ["logs:CreateLogStream", "logs:PutLogEvents"]
         if logs["options"]["awslogs-create-group"].flag():
             actions.append("logs:CreateLogGroup")
-    sources: list[Value] = spec.walk("secrets.valueFrom") + spec.walk("repositoryCredentials.credentialsParameter")
     if spec["environmentFiles"].given:
         actions.append("s3:GetObject")
-    for source in sources:
+    for source in spec.walk("secrets.valueFrom") + spec.walk("repositoryCredentials.credentialsParameter"):
         actions.append("secretsmanager:GetSecretValue" if ":secretsmanager:" in source.text() else "ssm:GetParameters")
     return list(dict.fromkeys(actions))
 

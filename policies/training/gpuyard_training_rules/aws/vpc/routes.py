@@ -84,17 +84,13 @@ def nat_gateways_are_in_public_subnets(gateway: Resource) -> Iterator[str]:
     subnet = one_of(gateway, gateway["subnetId"], SUBNET)
     if subnet is None or gateway["connectivityType"].word() == "private":
         return
-    from_itself = _routes_to_nat(subnet) and not _has_gateway_route(subnet)
+    from_itself = _has_route(subnet, "natGatewayId") and not _has_route(subnet, "gatewayId", "vpcEndpointId")
     if way_out(subnet) is WayOut.NONE or from_itself:
         yield f'Subnet "{subnet.name}" has no route to an internet gateway. Put the NAT gateway in a public subnet.'
 
 
-def _routes_to_nat(subnet: Resource) -> bool:
-    return any(route["natGatewayId"].given for route in routes_of(subnet))
-
-
-def _has_gateway_route(subnet: Resource) -> bool:
-    return any(route[key].given for route in routes_of(subnet) for key in ("gatewayId", "vpcEndpointId"))
+def _has_route(subnet: Resource, *hops: str) -> bool:
+    return any(route[hop].given for route in routes_of(subnet) for hop in hops)
 
 
 @rule(resources(ENDPOINT), whole_stack=True)

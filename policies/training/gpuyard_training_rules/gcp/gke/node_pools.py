@@ -78,10 +78,6 @@ def replaced_node_pools_take_a_new_name(pool: NodePool) -> Iterator[str]:
         yield "Replacing the pool would remove its capacity first. Use namePrefix, or leave the name out."
 
 
-def _cluster_of(pool: NodePool) -> Resource | None:
-    return pool.resource if pool.resource.kind == CLUSTER else one_of(pool.resource, pool.spec["cluster"], CLUSTER)
-
-
 @rule(NODE_POOLS)
 def pool_capacity_is_of_one_kind(pool: NodePool) -> Iterator[str]:
     """Spot, preemptible, reserved and queued nodes each exclude the others."""
@@ -123,7 +119,8 @@ def node_labels_and_taints_are_accepted(pool: NodePool) -> Iterator[str]:
 @rule(NODE_POOLS, whole_stack=True)
 def pools_suit_their_cluster(pool: NodePool) -> Iterator[str]:
     """A pool is found by its cluster's location, and relies on what its cluster has turned on."""
-    cluster, own = _cluster_of(pool), text_if_known(pool.resource["location"])
+    cluster = pool.resource if pool.resource.kind == CLUSTER else one_of(pool.resource, pool.spec["cluster"], CLUSTER)
+    own = text_if_known(pool.resource["location"])
     home = text_if_known(cluster["location"]) if cluster else own
     if own and home and own != home:
         yield f"The cluster is in {home:.40}, not {own:.40}. Set location to that, and choose zones with nodeLocations."
