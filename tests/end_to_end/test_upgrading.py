@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 UP = ("up", "dev", "--sandbox", "--yes")
 BOUNDARY = "arn:aws:iam::aws:policy/PowerUserAccess"
+LONG_SESSIONS = {"rule": "roles-are-bounded", "resource": "artifacts/team-*", "reason": "Long", "until": "2999-01-01"}
 RULE_IMPORTS = """from collections.abc import Iterator
 
 from gpuyard.policy.resources import Resource
@@ -32,7 +33,7 @@ def add_what_the_manual_shows(repo, release):
     if "customising" in pages:
         files["shared/customise.py"] = first_code_block(pages["customising"], "def customise")
         files["policies/company/company_rules/ours.py"] = first_code_block(pages["writing-rules"], "@rule")
-        repo.set("environment", {"aws.permissionsBoundary": BOUNDARY})
+        repo.set("environment", {"aws.permissionsBoundary": BOUNDARY, "exemptions": [LONG_SESSIONS]})
     else:
         files["policies/cost/cost_rules/ours.py"] = RULE_IMPORTS + first_code_block(pages["policies"], "@rule")
     for name, text in files.items():

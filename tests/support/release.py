@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import distribution
 from pathlib import Path
 
 from support.repos import Existing
@@ -21,6 +23,11 @@ class Release:
         root.mkdir(parents=True, exist_ok=True)
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=root, check=True)
         (root / ".venv").symlink_to(sys.prefix)
+        # It asks the installed package for its version.
+        version = tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
+        (record := root / f"shared/gpuyard-{version}.dist-info").mkdir()
+        (record / "METADATA").write_text(f"Name: gpuyard\nVersion: {version}\n")
+        (record / "direct_url.json").write_text(distribution("gpuyard").read_text("direct_url.json"))
 
     def variables(self, others=None):
         """With these, Python finds the release's `gpuyard`, `yard` and `yard_sandbox` before the installed ones."""
