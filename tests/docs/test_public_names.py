@@ -3,9 +3,11 @@
 import ast
 import importlib
 import re
+from operator import attrgetter
 
 import pytest
 
+from support.file_systems import with_file_systems
 from support.programs import ROOT
 from yard.repo.scaffold import shipped
 
@@ -57,6 +59,40 @@ VIEWS = {
     "roles": "ATTACHMENTS PROFILE ROLE lacks managed_name trusts",
     "tags": "BILLED FLEET KEYS has_tag lacking",
 }
+PROGRAMS = {
+    "network": {"aws": "VpcNetwork vpc subnets", "gcp": "GoogleNetwork network subnetwork"},
+    "artifacts": {
+        "aws": "AwsStores key data repositories",
+        "gcp": "GoogleStores key data repositories",
+        "aws_teams/vision": "AwsTeam role",
+        "gcp_teams/vision": "GoogleTeam checkpoints",
+    },
+    "file-systems": {
+        "file_systems/home": "SharedEfs file_system group",
+        "file_systems/corpus": "SharedLustre file_system group",
+        "file_systems/shared": "SharedFilestore instance",
+    },
+    "ecs-batch": {
+        "pools/a100": "ComputePool compute_environment launch_template",
+        "queues/default": "FairShareQueue queue",
+        "jobs/train": "TrainingJob definition",
+        "tasks/preprocess": "ContainerTask definition",
+        "teams/vision": "BatchTeam logs job.role",
+    },
+    "ec2-asg": {"fleets/trainers": "HostFleet group launch_template backlog role.role"},
+    "ebs-storage": {
+        "volumes/datasets": "DataVolume volume snapshots",
+        "hosts/trainer": "TrainingHost instance attachments",
+    },
+    "gke-cluster": {
+        "cluster": "TrainingCluster cluster",
+        "pools/cpu": "ClusterPool node_pool",
+        "teams/vision": "TeamIdentity account",
+    },
+    "k8s-jobs": {"teams/vision": "TeamSpace namespace", "jobs/sweep": "ClusterJob job", "queueing": "Queueing release"},
+    "ci-access": {"roles": "CiRoles roles", "accounts": "GoogleAccounts provider"},
+}
+"""By attribute of each `Program`: the component's class, and then its attributes."""
 PUBLIC = {
     (module, name)
     for module, names in {
@@ -104,3 +140,15 @@ def test_what_yard_init_writes_uses_only_public_names(suffix):
     used |= set(re.findall(r"`(gpuyard[\w.]*)\.([A-Z]\w+)", text))
     assert len(used) > 10
     assert used - PUBLIC == set()
+
+
+@pytest.mark.parametrize("project", PROGRAMS)
+def test_program_has_the_components_and_resources_that_the_manual_shows(yard, project):
+    yard.set("k8s-jobs", {"kueue": True})
+    program = with_file_systems(yard).program(project).declared
+    for path, wanted in PROGRAMS[project].items():
+        attribute, _, key = path.partition("/")
+        component = getattr(program, attribute)[key] if key else getattr(program, attribute)
+        kind, *parts = wanted.split()
+        assert type(component).__name__ == kind
+        assert component.resources and None not in attrgetter("name", *parts)(component)
