@@ -8,14 +8,13 @@ from gpuyard.properties import Object
 from gpuyard.settings.environment import load_environment
 from yard_sandbox import tools
 from yard_sandbox.folder import Folder
-from yard_sandbox.kube import Cluster, Provider
+from yard_sandbox.kube.cluster import Cluster
 
 
 class Clusters:
     """The running clusters. `simulated` lists an environment's simulated resources, among them its node pools."""
 
     def __init__(self, folder: Folder, simulated: Callable[[str], list[Object]]) -> None:
-        self.run_pods = False
         self._folder = folder
         self._simulated = simulated
         self._lock = threading.Lock()
@@ -31,15 +30,6 @@ class Clusters:
                 cluster.start()
             return cluster.kubeconfig
 
-    def plugin(self, environment: str) -> Provider:
-        return Provider(lambda: self.kubeconfig(environment))
-
-    def let_pods_run(self) -> None:
-        with self._lock:
-            self.run_pods = True
-            for cluster in self._clusters.values():
-                cluster.run_pods = True
-
     def report(self) -> Object:
         return {
             name: {"running": cluster.alive(), "kubeconfig": str(cluster.kubeconfig), "pods": cluster.description}
@@ -51,11 +41,8 @@ class Clusters:
             held = self._simulated(environment)
             return [each["properties"] for each in held if each["type"] == "google_container_node_pool"]
 
-        catalogue = load_environment(self._folder.root, environment).catalogue
+        folder = self._folder
+        catalogue = load_environment(folder.root, environment).catalogue
         return Cluster(
-            self._folder.clusters / environment,
-            tools.prefix_of("kubernetes"),
-            self.run_pods,
-            pools,
-            catalogue=lambda: catalogue,
+            folder.clusters / environment, tools.prefix_of("kubernetes"), folder.consent.exists, pools, catalogue
         )

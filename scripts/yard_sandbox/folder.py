@@ -3,6 +3,8 @@
 from pathlib import Path
 
 PLUGINS = ("aws", "gcp", "kubernetes")
+ROOT_VARIABLE = "GPUYARD_SANDBOX_ROOT"
+"""The variable that tells the emulator which repo it serves."""
 
 
 class Folder:
@@ -19,6 +21,10 @@ class Folder:
         self.plugins = self.run / "plugins"
         self.clusters = self.run / "clusters"
         self.nowhere = self.run / "no-credentials"
+        self.hosts = self.run / "hosts"
+        self.file_systems = self.run / "file-systems"
+        self.consent = self.run / "may-run-jobs"
+        """The file that exists once the user has allowed jobs' commands to run."""
 
     def pulumi_home(self, environment: str) -> Path:
         """An environment's PULUMI_HOME. Pulumi keeps each project's selected stack there, so none can be shared."""
@@ -26,3 +32,7 @@ class Folder:
 
     def kubeconfig(self, environment: str) -> Path:
         return self.clusters / environment / "kubeconfig"
+
+    def buckets(self, environment: str) -> Path:
+        """The folder that holds Cloud Storage's buckets, each as a folder."""
+        return self.clusters / environment / "buckets"

@@ -32,15 +32,15 @@ from yard_sandbox.bridge.plugin import Plugin
 from yard_sandbox.bridge.pool import Pool
 from yard_sandbox.bridge.store import Store
 from yard_sandbox.clusters import Clusters
-from yard_sandbox.containers import places
-from yard_sandbox.containers.ledger import Ledger, family_of
+from yard_sandbox.containers.ledger import Ledger, family_of, kill_each
 from yard_sandbox.control import SOCKET_FOLDER_PREFIX
 from yard_sandbox.deny_proxy import start_deny_proxy
-from yard_sandbox.folder import PLUGINS, Folder
-from yard_sandbox.kube import CONTEXT
+from yard_sandbox.folder import PLUGINS, ROOT_VARIABLE, Folder
+from yard_sandbox.kube.api import LOOPBACK
+from yard_sandbox.kube.credentials import CONTEXT
+from yard_sandbox.kube.plugin.provider import Provider
 from yard_sandbox.variables import KEY_PREFIX
 
-LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 50
 CALLS_AT_ONCE = 64
@@ -64,7 +64,7 @@ class Supervisor:
                     **os.environ,
                     **proxied,
                     "AWS_ENDPOINT_URL": self._endpoint,
-                    places.ROOT_VARIABLE: str(folder.root),
+                    ROOT_VARIABLE: str(folder.root),
                 },
                 pass_fds=[listener.fileno()],
                 stdout=sys.stderr,
@@ -97,8 +97,7 @@ class Supervisor:
             case "cluster":
                 self.clusters.kubeconfig(request["environment"])
             case "run_pods":
-                places.consent(self._folder).touch()
-                self.clusters.let_pods_run()
+                self._folder.consent.touch()
             case "status":
                 return self._greeting() | {"clusters": self.clusters.report(), "memoryMiB": _memory() >> 20}
         return self._greeting()
@@ -109,7 +108,7 @@ class Supervisor:
             "aws": self._endpoint,
             "wall": self._proxy,
             "kubeContext": CONTEXT,
-            "runPods": self.clusters.run_pods,
+            "runPods": self._folder.consent.exists(),
         }
 
     def _serve_plugin(self, package: str, variables: dict[str, str], cleanup: ExitStack) -> int:
@@ -118,7 +117,7 @@ class Supervisor:
             raise Refusal("This plugin belongs to the sandbox. Run Pulumi with `yard sandbox exec ENV -- pulumi …`.")
         servicer: Any
         if package == "kubernetes":
-            servicer = self.clusters.plugin(environment)
+            servicer = Provider(lambda: self.clusters.kubeconfig(environment))
             cleanup.callback(servicer.Cancel, None, None)
         else:
             cloud, caller = (
@@ -205,9 +204,7 @@ def main(root: str) -> None:
     except Exception:
         traceback.print_exc()
     finally:
-        for child in family_of(os.getpid())[1:]:
-            with suppress(psutil.Error):
-                child.kill()
+        kill_each(family_of(os.getpid())[1:])
         shutil.rmtree(sockets, ignore_errors=True)
         # Threads that wait on a provider would hold up an ordinary exit.
         os._exit(0)

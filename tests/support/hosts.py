@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from support.kube import eventually
 from yard_sandbox import variables
-from yard_sandbox.containers import places, reclaim_requests
+from yard_sandbox.containers import reclaim_requests
 from yard_sandbox.containers.account import Account
 from yard_sandbox.containers.ledger import Ledger
-from yard_sandbox.folder import Folder
+from yard_sandbox.folder import ROOT_VARIABLE, Folder
 
 NUMBER, REGION = "123456789012", "us-west-2"
 
@@ -56,17 +56,17 @@ class Hosts:
         assert self.lines(job).count(line) >= times, self.lines(job)
 
     def reclaim(self, name, worker=0, notice=120):
-        assert reclaim_requests.reclaim(places.hosts(self.folder), name, worker, notice)
+        assert reclaim_requests.reclaim(self.folder.hosts, name, worker, notice)
 
 
 @contextmanager
 def bare_hosts(root):
     folder = Folder(root)
     folder.run.mkdir(parents=True)
-    places.consent(folder).touch()
+    folder.consent.touch()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        own = {"AWS_ENDPOINT_URL": endpoint, places.ROOT_VARIABLE: str(root)}
+        own = {"AWS_ENDPOINT_URL": endpoint, ROOT_VARIABLE: str(root)}
         emulator = subprocess.Popen(
             [sys.executable, "-m", "yard_sandbox.aws.server", str(listener.fileno())],
             env=variables.without_credentials(os.environ, folder) | own,

@@ -3,10 +3,11 @@
 import time
 from contextlib import contextmanager
 
+from gpuyard.hardware import Catalogue
 from gpuyard.properties import reveal
 from yard_sandbox import tools
-from yard_sandbox.kube import Cluster
 from yard_sandbox.kube.api import Api
+from yard_sandbox.kube.cluster import Cluster
 
 PATIENCE_SECONDS = 400
 
@@ -65,9 +66,9 @@ class Inspector(Api):
 
 
 @contextmanager
-def bare_cluster(folder, pools=()):
+def bare_cluster(folder, pools=(), may_run_pods=lambda: True):
     """It runs pods' commands."""
-    cluster = Cluster(folder, tools.install("kubernetes"), run_pods=True, pools=lambda: pools)
+    cluster = Cluster(folder, tools.install("kubernetes"), may_run_pods, lambda: pools, Catalogue())
     cluster.start()
     try:
         yield cluster

@@ -97,14 +97,12 @@ def reclaim(
     """Take a running worker's host away, as a cloud takes back a spot host."""
     from gpuyard.limits.batch import SPOT_NOTICE_SECONDS
     from yard.repo import Repo
-    from yard_sandbox.containers import places, reclaim_requests
+    from yard_sandbox.containers import reclaim_requests
     from yard_sandbox.kube.eviction import evict
 
     folder = _folder()
     Repo(folder.root).environment(environment)
-    on_aws = reclaim_requests.reclaim(
-        places.hosts(folder), run, worker, SPOT_NOTICE_SECONDS if notice is None else notice
-    )
+    on_aws = reclaim_requests.reclaim(folder.hosts, run, worker, SPOT_NOTICE_SECONDS if notice is None else notice)
     if not (on_aws or evict(folder.kubeconfig(environment), run, worker, notice)):
         raise Refusal(f'Worker {worker} of "{run}" is not running. `yard job list {environment} --sandbox` shows runs.')
     print(f"Worker {worker} of {run} is losing its host.")

@@ -32,10 +32,9 @@ class Places:
         at = Target.of(repo, env, sandbox=sandbox, kubernetes=cluster, own_identity=True)
         found = Deployment(repo.root, at.environment, repo.environment_name(env), at.stack, projects, at.variables)
         if sandbox:
-            from yard_sandbox.containers import places
             from yard_sandbox.folder import Folder
 
-            found = replace(found, local_buckets=places.buckets(Folder(repo.root), found.environment_name))
+            found = replace(found, local_buckets=Folder(repo.root).buckets(found.environment_name))
         backends: list[Backend] = []
         if only != "kubernetes":
             from yard.jobs.aws import backends as aws

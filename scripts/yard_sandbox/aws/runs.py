@@ -19,12 +19,11 @@ from moto.ecs.models import EC2ContainerServiceBackend
 from moto.ecs.models import Task as EcsTask
 
 from yard_sandbox.aws.patches import Method, added_to, around
-from yard_sandbox.containers import places
 from yard_sandbox.containers.account import Account
 from yard_sandbox.containers.batch_job import BatchJob
 from yard_sandbox.containers.ledger import Ledger
 from yard_sandbox.containers.task import EXITED, POLL_SECONDS, Document, Site, Spec, Task, overridden
-from yard_sandbox.folder import Folder
+from yard_sandbox.folder import ROOT_VARIABLE, Folder
 
 urls.url_paths["{0}/v1/getjobqueuesnapshot$"] = BatchResponse.dispatch
 DEFAULT_STOP_SECONDS = 30
@@ -34,13 +33,13 @@ _jobs: dict[tuple[str, str], dict[str, BatchJob]] = defaultdict(dict)
 
 @cache
 def _site(account: str, region: str) -> Site:
-    folder = Folder(Path(os.environ[places.ROOT_VARIABLE]))
+    folder = Folder(Path(os.environ[ROOT_VARIABLE]))
     return Site(
         Account(os.environ["AWS_ENDPOINT_URL"], account, region),
-        places.hosts(folder),
-        places.file_systems(folder) / f"{account}-{region}",
+        folder.hosts,
+        folder.file_systems / f"{account}-{region}",
         Ledger(folder.processes),
-        places.consent(folder).exists,
+        folder.consent.exists,
     )
 
 

@@ -1,19 +1,16 @@
 """Pulumi's provider protocol, for one provider resource of one run."""
 
-import functools
 import hashlib
 import json
-from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
-import grpc
 from google.protobuf import empty_pb2
-from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc, status_pb2
+from pulumi.runtime.proto import provider_pb2
 
 from gpuyard.properties import UNKNOWN, Object, reveal
 from gpuyard.properties.paths import ignoring, show_path
-from gpuyard.properties.structs import from_struct, to_struct
+from gpuyard.properties.structs import to_struct
+from yard_sandbox import provider_protocol as protocol
 from yard_sandbox import simulated
 from yard_sandbox.bridge import beta, changes, default_inputs, invented
 from yard_sandbox.bridge.clouds import Cloud
@@ -22,10 +19,7 @@ from yard_sandbox.bridge.pool import Kind, Pool
 from yard_sandbox.bridge.shapes import BridgeError
 from yard_sandbox.bridge.store import Store
 from yard_sandbox.bridge.terraform import Complaint, HalfMade, Plan, State, Terraform
-
-Handler = Callable[["Plugin", Any, Any], Any]
-Diff = provider_pb2.DiffResponse
-Change = provider_pb2.PropertyDiff
+from yard_sandbox.provider_protocol import StandInProvider, given, reporting_errors, type_of
 
 # Pulumi's outputs lose details that providers rely on, such as null against empty. So the exact states stay
 # here, under a digest kept among the outputs. Pulumi's own state is wiped whenever this process starts.
@@ -33,22 +27,12 @@ META = "__meta"
 _STATES: dict[str, State] = {}
 
 
-def reporting_errors(handler: Handler) -> Handler:
-    @functools.wraps(handler)
-    def handle(plugin: "Plugin", request: Any, context: Any) -> Any:
-        try:
-            return handler(plugin, request, context)
-        except BridgeError as error:
-            return context.abort(grpc.StatusCode.UNKNOWN, str(error))
-
-    return handle
-
-
-class Plugin(provider_pb2_grpc.ResourceProviderServicer):
+class Plugin(StandInProvider):
     """One AWS or GCP provider. `caller` has the settings that a real plugin would take from its surroundings."""
 
     def __init__(self, cloud: Cloud, pool: Pool, store: Store, caller: Object, account: str) -> None:
         self._cloud, self._pool, self._store, self._caller = cloud, pool, store, caller
+        self.package = cloud.package
         self._place: Object = {"account": account}
         self._acquired: Terraform | None = None
 
@@ -57,25 +41,19 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
             self._pool.release(self._acquired)
             self._acquired = None
 
-    def GetPluginInfo(self, request: Any, context: Any) -> Any:
-        return plugin_pb2.PluginInfo(version=version(f"pulumi-{self._cloud.package}"))
-
     def Cancel(self, request: Any, context: Any) -> Any:
         return empty_pb2.Empty()
 
-    def CheckConfig(self, request: Any, context: Any) -> Any:
-        return provider_pb2.CheckResponse(inputs=request.news)
-
     def DiffConfig(self, request: Any, context: Any) -> Any:
-        old, new = _given(request.old_inputs) or _given(request.olds), _given(request.news)
+        old, new = given(request.old_inputs) or given(request.olds), given(request.news)
         changed = [name for name in old | new if old.get(name) != new.get(name) and not name.startswith("__")]
         replaces = [name for name in changed if name in self._cloud.replacing and name in old]
-        return Diff(changes=Diff.DIFF_SOME if changed else Diff.DIFF_NONE, diffs=changed, replaces=replaces)
+        return protocol.plain_diff(changed, replaces)
 
     @reporting_errors
     def Configure(self, request: Any, context: Any) -> Any:
         self.close()
-        config = self._cloud.configuration(self._pool.settings(self._cloud.package), _given(request.args), self._caller)
+        config = self._cloud.configuration(self._pool.settings(self.package), given(request.args), self._caller)
         self._place |= {name: config[name] for name in ("project", "region", "zone") if config.get(name)}
         self._acquired = self._pool.acquire(config)
         # With secrets not accepted, the engine itself marks the outputs of secret inputs.
@@ -85,14 +63,14 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     def Check(self, request: Any, context: Any) -> Any:
         kind, name = self._kind(request), request.urn.split("::", 3)[3]
         inputs = default_inputs.named(
-            kind.name, kind.node, name, _given(request.news), _given(request.olds), request.randomSeed
+            kind.name, kind.node, name, given(request.news), given(request.olds), request.randomSeed
         )
         try:
             config = to_terraform(kind.node, inputs)
         except BadInput as bad:
             failures = [provider_pb2.CheckFailure(property=show_path(bad.path), reason=str(bad))]
         else:
-            is_beta = _token(request) in beta.RESOURCES
+            is_beta = type_of(request) in beta.RESOURCES
             failures = [] if is_beta else _failures(kind, self._terraform.validate(kind.name, config))
         return provider_pb2.CheckResponse(
             inputs=to_struct(default_inputs.with_defaults(kind.node, inputs)), failures=failures
@@ -103,33 +81,21 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         kind = self._kind(request)
         found = changes.detailed(kind.node, self._plan_update(request))
         replaces = sorted({str(path[0]) for path, change in found.items() if change.endswith("REPLACE")})
-        return Diff(
-            changes=Diff.DIFF_SOME if found else Diff.DIFF_NONE,
-            diffs=sorted({str(path[0]) for path in found}),
-            replaces=replaces,
-            deleteBeforeReplace=bool(replaces) and default_inputs.is_deleted_first(kind.name, _given(request.news)),
-            hasDetailedDiff=True,
-            detailedDiff={show_path(path): Change(kind=Change.Kind.Value(change)) for path, change in found.items()},
-        )
+        deleted_first = bool(replaces) and default_inputs.is_deleted_first(kind.name, given(request.news))
+        diffs = sorted({str(path[0]) for path in found})
+        return protocol.detailed_diff(found, diffs=diffs, replaces=replaces, deleteBeforeReplace=deleted_first)
 
     @reporting_errors
     def Create(self, request: Any, context: Any) -> Any:
         kind = self._kind(request)
-        plan = self._plan(request, None, _given(request.properties))
+        plan = self._plan(request, None, given(request.properties))
         if request.preview:
             return provider_pb2.CreateResponse(properties=to_struct(to_pulumi(kind.node, plan.planned.values)))
         try:
             state = self._apply(kind, plan)
         except HalfMade as failure:
-            detail = provider_pb2.ErrorResourceInitFailed(
-                id=_identifier(failure.state),
-                properties=_outputs(kind, failure.state),
-                inputs=request.properties,
-                reasons=[str(failure)],
-            )
-            status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=str(failure))
-            status.details.add().Pack(detail)
-            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            outputs = _outputs(kind, failure.state)
+            protocol.report_partial_state(context, failure, _identifier(failure.state), outputs, request.properties)
             raise
         return provider_pb2.CreateResponse(id=_identifier(state), properties=_outputs(kind, state))
 
@@ -158,7 +124,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         if state is None:
             return provider_pb2.ReadResponse()
         inputs = (
-            changes.refreshed_inputs(kind.node, _given(request.inputs), before.values, state.values)
+            changes.refreshed_inputs(kind.node, given(request.inputs), before.values, state.values)
             if before
             else to_pulumi(kind.node, state.values, inputs_only=True)
         )
@@ -167,7 +133,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     @reporting_errors
     def Invoke(self, request: Any, context: Any) -> Any:
         kind = self._pool.kind(request.tok)
-        config = to_terraform(kind.node, _given(request.args))
+        config = to_terraform(kind.node, given(request.args))
         if failures := _failures(kind, self._terraform.validate(kind.name, config, data_source=True)):
             return provider_pb2.InvokeResponse(failures=failures)
         if kind.name in invented.LOOKUPS:
@@ -185,32 +151,24 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         return self._acquired
 
     def _kind(self, request: Any) -> Kind:
-        token = _token(request)
+        token = type_of(request)
         return beta.kind(token) if token in beta.RESOURCES else self._pool.kind(token)
 
     def _plan(self, request: Any, prior: State | None, inputs: Object) -> Plan:
         kind = self._kind(request)
         config = to_terraform(kind.node, inputs)
-        if _token(request) in beta.RESOURCES:
+        if type_of(request) in beta.RESOURCES:
             return beta.plan(kind.node.shape, prior, config)
         return self._terraform.plan(kind.name, kind.node.shape, prior, config)
 
     def _plan_update(self, request: Any) -> Plan:
-        inputs = ignoring(list(request.ignoreChanges), _given(request.news), _given(request.olds))
+        inputs = ignoring(list(request.ignoreChanges), given(request.news), given(request.olds))
         return self._plan(request, _state(request.olds), reveal(inputs))
 
     def _apply(self, kind: Kind, plan: Plan) -> State:
         if simulated.is_stored(kind.name):
             return self._store.apply(kind, plan, self._place)
         return self._terraform.apply(kind.name, plan)
-
-
-def _token(request: Any) -> str:
-    return str(request.urn.split("::")[2].rpartition("$")[2])
-
-
-def _given(struct: Any) -> Object:
-    return dict(reveal(from_struct(struct)))
 
 
 def _identifier(state: State) -> str:
@@ -226,7 +184,7 @@ def _outputs(kind: Kind, state: State) -> Any:
 
 
 def _state(outputs: Any) -> State:
-    if state := _STATES.get(_given(outputs).get(META, "")):
+    if state := _STATES.get(given(outputs).get(META, "")):
         return state
     raise BridgeError("This resource was not made by the running sandbox. Run `yard sandbox reset`.")
 

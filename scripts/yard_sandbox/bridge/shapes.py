@@ -6,13 +6,14 @@ from typing import Any
 
 from tf.gen import tfplugin_pb2  # type: ignore[import-untyped]
 
+from gpuyard.errors import Refusal
 from gpuyard.properties import UNKNOWN
 
 _Nested = tfplugin_pb2.Schema.NestedBlock
 _COLLECTIONS = {_Nested.LIST: "list", _Nested.SET: "set", _Nested.MAP: "map"}
 
 
-class BridgeError(Exception):
+class BridgeError(Refusal):
     """An error that the engine is told of as the failure of one resource."""
 
 

@@ -1,5 +1,6 @@
 """Remembers child processes on disk, so that those of a killed sandbox are found and ended later."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +26,9 @@ class Ledger:
                 process = psutil.Process(int(entry.name))
                 # Ids are reused, above all after a reboot. Start times shift a little when the clock is corrected.
                 if abs(process.create_time() - float(entry.read_text())) < 2:
-                    killed += kill_tree(process.pid)
+                    family = family_of(process.pid)
+                    kill_each(family)
+                    killed += family
             entry.unlink(missing_ok=True)
         # etcd's lock must be free before the next start. An orphan that nobody reaps has released it too.
         for _ in range(100):
@@ -41,12 +44,10 @@ def family_of(pid: int) -> list[psutil.Process]:
     return []
 
 
-def kill_tree(pid: int) -> list[psutil.Process]:
-    family = family_of(pid)
-    for process in family:
+def kill_each(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.Error):
             process.kill()
-    return family
 
 
 def _is_working(process: psutil.Process) -> bool:

@@ -18,7 +18,7 @@ from typing import IO
 import psutil
 
 from yard_sandbox import tools
-from yard_sandbox.containers.ledger import Ledger, family_of
+from yard_sandbox.containers.ledger import Ledger, family_of, kill_each
 
 LONGEST_LINE = 16 << 10
 # By their paths, since a container may have a PATH of its own.
@@ -99,9 +99,7 @@ class Process:
             self._family.update(family_of(self._process.pid))
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        for process in self._family:
-            with suppress(psutil.Error):
-                process.kill()
+        kill_each(self._family)
 
 
 def inside(folder: Path, part: str) -> Path:

@@ -22,27 +22,24 @@ class Cluster:
         self,
         state_dir: Path,
         tools_prefix: Path,
-        run_pods: bool = False,
-        pools: Callable[[], Iterable[Mapping[str, Any]]] = list,
-        catalogue: Callable[[], Catalogue] = Catalogue,
+        may_run_pods: Callable[[], bool],
+        pools: Callable[[], Iterable[Mapping[str, Any]]],
+        catalogue: Catalogue,
     ) -> None:
-        self.run_pods = run_pods
+        self._may_run_pods = may_run_pods
         self._folder = state_dir.absolute()
         self._pools = pools
         self._catalogue = catalogue
         self._credentials = Credentials(self._folder)
         self._ledger = Ledger(self._folder / "processes")
         self._control_plane = ControlPlane(self._folder, tools_prefix, self._credentials, self._ledger)
+        self.kubeconfig = self._control_plane.kubeconfig
         self._kubelet: Kubelet | None = None
         self._stopped = threading.Event()
 
     @property
-    def kubeconfig(self) -> Path:
-        return self._control_plane.kubeconfig
-
-    @property
     def description(self) -> str:
-        if not self.run_pods:
+        if not self._may_run_pods():
             return "Pods are marked finished without being run."
         return "Pods' commands run as local processes, without their images or any isolation."
 
@@ -52,8 +49,8 @@ class Cluster:
         self._credentials.ensure()
         try:
             api = self._control_plane.start()
-            machine = Machine(api, self._folder, self._ledger, lambda: self.run_pods, api_port=api.port)
-            self._kubelet = Kubelet(machine, self._credentials, lambda: nodes_for(self._pools(), self._catalogue()))
+            machine = Machine(api, self._folder, self._ledger, self._may_run_pods, api_port=api.port)
+            self._kubelet = Kubelet(machine, self._credentials, lambda: nodes_for(self._pools(), self._catalogue))
             self._kubelet.start()
             self._stopped = threading.Event()
             threading.Thread(target=kueue.keep_admitting, args=(api, self._stopped), daemon=True).start()

@@ -1,6 +1,5 @@
 """etcd, the API server, the controller manager and the scheduler, on loopback and free ports."""
 
-import platform
 import socket
 import subprocess
 import time
@@ -128,7 +127,7 @@ class ControlPlane:
     def _run(self, program: str, flags: dict[str, object]) -> None:
         command = [str(self._programs / program), *(f"--{name}={value}" for name, value in flags.items())]
         # None of the user's proxies or ETCD_* settings. Rarer garbage collection shortens the start.
-        variables = {"GOGC": "200"} | ({"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() != "x86_64" else {})
+        variables = {"GOGC": "200"}
         with self._log_of(program).open("wb") as log:
             process = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self._running[program] = process

@@ -44,11 +44,8 @@ def keep_admitting(api: Api, stopped: threading.Event) -> None:
 def _admit_jobs(api: Api) -> None:
     """Admits each queued Job, but only once, so that suspending it by hand shows what a preemption does."""
     for job in api.items("/apis/batch/v1/jobs", labelSelector=f"{QUEUE_LABEL},!{ADMITTED}"):
-        namespace, name, queue = (
-            job["metadata"]["namespace"],
-            job["metadata"]["name"],
-            job["metadata"]["labels"][QUEUE_LABEL],
-        )
+        metadata = job["metadata"]
+        namespace, name, queue = metadata["namespace"], metadata["name"], metadata["labels"][QUEUE_LABEL]
         if api.find(f"/apis/{GROUP}/v1beta2/namespaces/{namespace}/localqueues/{queue}"):
             admission = {"metadata": {"labels": {ADMITTED: "true"}}, "spec": {"suspend": False}}
             with tolerating(404):

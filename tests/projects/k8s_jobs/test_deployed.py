@@ -10,7 +10,7 @@ from support.kube import Inspector, eventually
 from support.programs import change_settings
 from support.sandbox import REPO, copy_of_repo
 from yard_sandbox import rehearse, tools
-from yard_sandbox.kube import CONTEXT
+from yard_sandbox.kube.credentials import CONTEXT
 
 pytestmark = pytest.mark.slow
 

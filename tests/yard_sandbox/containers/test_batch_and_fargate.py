@@ -4,7 +4,6 @@ import pytest
 
 from support.hosts import bare_hosts
 from support.kube import eventually
-from yard_sandbox.containers import places
 from yard_sandbox.containers.process import can_mount
 
 pytestmark = pytest.mark.slow
@@ -113,12 +112,12 @@ def test_read_only_mount_cannot_be_written(hosts):
 
 
 def test_without_consent_a_job_is_only_marked_finished_and_says_so(hosts, tmp_path):
-    places.consent(hosts.folder).unlink()
+    hosts.folder.consent.unlink()
     try:
         job = hosts.submit("unasked", shell(f"touch {tmp_path}/ran"))
         assert hosts.ending(job)["status"] == "SUCCEEDED"
     finally:
-        places.consent(hosts.folder).touch()
+        hosts.folder.consent.touch()
     assert "without running it" in hosts.lines(job)[0]
     assert not (tmp_path / "ran").exists()
 

@@ -5,11 +5,12 @@ from support.kube import Inspector, bare_cluster, eventually
 pytestmark = pytest.mark.slow
 
 NAMESPACE = "default"
+CONSENT = {"given": True}
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with bare_cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with bare_cluster(tmp_path_factory.mktemp("cluster"), may_run_pods=lambda: CONSENT["given"]) as cluster:
         yield cluster
 
 
@@ -59,7 +60,7 @@ def test_pod_gets_its_files_and_none_of_the_users_variables(cluster, monkeypatch
 
 
 def test_without_consent_a_pod_is_only_marked_finished_and_says_so(cluster, monkeypatch, tmp_path):
-    monkeypatch.setattr(cluster, "run_pods", False)
+    monkeypatch.setitem(CONSENT, "given", False)
     api = Inspector(cluster.kubeconfig)
     start(api, "unasked", f"touch {tmp_path}/ran")
     ending, log = result(api, "unasked")

@@ -38,12 +38,11 @@ def contents(api: Api, pod: Object, plural: str, reference: Object, reason: str)
         if reference.get("optional"):
             return {}
         raise NotYet(reason, f'{plural.removesuffix("s")} "{name}" not found')
-    encoded, plain = (
-        (found.get("data", {}), {}) if plural == "secrets" else (found.get("binaryData", {}), found.get("data", {}))
-    )
-    return {key: base64.b64decode(value) for key, value in encoded.items()} | {
-        key: value.encode() for key, value in plain.items()
-    }
+    encoded = found.get("data" if plural == "secrets" else "binaryData", {})
+    entries = {key: base64.b64decode(value) for key, value in encoded.items()}
+    if plural == "configmaps":
+        entries |= {key: value.encode() for key, value in found.get("data", {}).items()}
+    return entries
 
 
 def _value_from(api: Api, pod: Object, source: Object) -> str | None:

@@ -1,8 +1,7 @@
 """What differs between an object and its declaration, and which differences replace it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from gpuyard.limits.kubernetes import quantity
 from gpuyard.properties.paths import Path, is_within, parse_path
@@ -28,22 +27,17 @@ REPLACING = {
 QUANTITY_HOLDERS = {"requests", "limits", "hard", "capacity", "sizeLimit", "default", "defaultRequest", "min", "max"}
 
 
-@dataclass(frozen=True)
-class Change:
-    path: Path
-    kind: Literal["ADD", "DELETE", "UPDATE"]
-    replaces: bool
-
-
-def changes(old: Object, new: Object, ignored: list[str], mutable_kinds: set[str]) -> list[Change]:
+def changes(old: Object, new: Object, ignored: list[str], mutable_kinds: set[str]) -> dict[Path, str]:
+    """Each changed property with its kind of change, as `detailed_diff` takes them."""
     fields = [] if new["kind"] in mutable_kinds and not old.get("immutable") else REPLACING.get(new["kind"], [])
     replacing = [parse_path(field) for field in ("metadata.name", "metadata.namespace", *fields)]
-    return [
-        # A parent that is unknown, added or removed takes its replacing fields with it.
-        Change(path, kind, any(is_within(path, field) or is_within(field, path) for field in replacing))
-        for path, kind in _differences(old, new, ())
-        if not any(is_within(path, parse_path(field)) for field in ignored)
-    ]
+    found = {}
+    for path, kind in _differences(old, new, ()):
+        if not any(is_within(path, parse_path(field)) for field in ignored):
+            # A parent that is unknown, added or removed takes its replacing fields with it.
+            replaces = any(is_within(path, field) or is_within(field, path) for field in replacing)
+            found[path] = f"{kind}_REPLACE" if replaces else kind
+    return found
 
 
 def as_declared(live: Any, declared: Any, path: Path = ()) -> Any:
@@ -56,7 +50,7 @@ def as_declared(live: Any, declared: Any, path: Path = ()) -> Any:
     return declared if _mean_the_same(live, declared, path) else live
 
 
-def _differences(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, Literal["ADD", "DELETE", "UPDATE"]]]:
+def _differences(old: Any, new: Any, path: Path) -> Iterator[tuple[Path, str]]:
     if isinstance(old, list) and isinstance(new, list):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):

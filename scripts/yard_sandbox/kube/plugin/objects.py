@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 
+from gpuyard.errors import Refusal
 from gpuyard.properties import holds_unknown
 from gpuyard.properties.paths import dig, parse_path
 from yard_sandbox.kube import kueue
@@ -15,7 +16,7 @@ DEFAULT_TIMEOUT_SECONDS = 600
 STRICT = {"fieldValidation": "Strict"}
 
 
-class NotReady(Exception):
+class NotReady(Refusal):
     """The object exists, but what was awaited did not come about."""
 
 

@@ -9,77 +9,65 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import grpc
 from google.protobuf import empty_pb2
-from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import provider_pb2
 
-from gpuyard.errors import Refusal
 from gpuyard.properties import UNKNOWN, conceal, holds_unknown, reveal, secret
 from gpuyard.properties.paths import dig, show_path
 from gpuyard.properties.structs import from_struct, to_struct
+from yard_sandbox import provider_protocol as protocol
 from yard_sandbox.kube.api import Api, ApiError, Object, tolerating
 from yard_sandbox.kube.plugin import releases
-from yard_sandbox.kube.plugin.changes import Change, as_declared, changes
+from yard_sandbox.kube.plugin.changes import as_declared, changes
 from yard_sandbox.kube.plugin.configuration import changed_settings, is_on
 from yard_sandbox.kube.plugin.objects import NotReady, Objects, annotation
-
-Response = provider_pb2.DiffResponse
-Handler = Callable[["Provider", Any, Any], Any]
+from yard_sandbox.provider_protocol import Handler, StandInProvider, given, type_of
 
 
-def reporting_errors(handler: Handler) -> Handler:
+def for_objects(handler: Handler) -> Handler:
+    """Reports a handler's errors, and hands its calls about Helm releases to their own stand-in."""
+
     @functools.wraps(handler)
     def handle(provider: "Provider", request: Any, context: Any) -> Any:
-        if _type_of(request) == releases.TYPE:
+        if type_of(request) == releases.TYPE:
             return releases.answer(handler.__name__, request)
-        try:
-            return handler(provider, request, context)
-        except (NotReady, Refusal) as error:
-            return context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        return handler(provider, request, context)
 
-    return handle
+    return protocol.reporting_errors(handle)
 
 
-class Provider(provider_pb2_grpc.ResourceProviderServicer):
+class Provider(StandInProvider):
     """One configured provider. `kubeconfig` is asked for at first use, and may start the cluster."""
 
-    def __init__(self, kubeconfig: Path | Callable[[], Path]) -> None:
+    package = "kubernetes"
+
+    def __init__(self, kubeconfig: Callable[[], Path]) -> None:
         self._kubeconfig = kubeconfig
         self._settings: Object = {}
         self._cancelled = threading.Event()
 
     @functools.cached_property
     def _objects(self) -> Objects:
-        api = Api(self._kubeconfig() if callable(self._kubeconfig) else self._kubeconfig)
         upsert, force = (is_on(self._settings, name) for name in ("upsertExistingObjects", "enablePatchForce"))
-        return Objects(api, self._cancelled, upsert=upsert, force=force)
-
-    def GetPluginInfo(self, request: Any, context: Any) -> Any:
-        from importlib.metadata import version
-
-        return plugin_pb2.PluginInfo(version=version("pulumi-kubernetes"))
+        return Objects(Api(self._kubeconfig()), self._cancelled, upsert=upsert, force=force)
 
     def Cancel(self, request: Any, context: Any) -> Any:
         self._cancelled.set()
         return empty_pb2.Empty()
 
-    def CheckConfig(self, request: Any, context: Any) -> Any:
-        return provider_pb2.CheckResponse(inputs=request.news)
-
     def DiffConfig(self, request: Any, context: Any) -> Any:
-        diffs, replaces = changed_settings(reveal(from_struct(request.olds)), reveal(from_struct(request.news)))
-        return Response(changes=Response.DIFF_SOME if diffs else Response.DIFF_NONE, diffs=diffs, replaces=replaces)
+        return protocol.plain_diff(*changed_settings(given(request.olds), given(request.news)))
 
     def Configure(self, request: Any, context: Any) -> Any:
-        self._settings = reveal(from_struct(request.args))
+        self._settings = given(request.args)
         return provider_pb2.ConfigureResponse(acceptSecrets=True, supportsPreview=True)
 
-    @reporting_errors
+    @for_objects
     def Check(self, request: Any, context: Any) -> Any:
         marked = from_struct(request.news)
-        manifest, old = reveal(marked), reveal(from_struct(request.olds))
+        manifest, old = reveal(marked), given(request.olds)
         if "kind" not in manifest or "apiVersion" not in manifest:
-            raise ApiError(0, f"The sandbox deploys plain Kubernetes objects only, not {_type_of(request)}.")
+            raise ApiError(0, f"The sandbox deploys plain Kubernetes objects only, not {type_of(request)}.")
         metadata = manifest.setdefault("metadata", {})
         if metadata != UNKNOWN:
             if "generateName" in metadata and "name" not in metadata:
@@ -95,25 +83,20 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             _fold_string_data(manifest)
         return provider_pb2.CheckResponse(inputs=to_struct(_concealed(manifest, marked)))
 
-    @reporting_errors
+    @for_objects
     def Diff(self, request: Any, context: Any) -> Any:
-        live, new = reveal(from_struct(request.olds)), reveal(from_struct(request.news))
+        live, new = given(request.olds), given(request.news)
         old = as_declared(live, live["__inputs"])
         mutable = {kind for kind in ("ConfigMap", "Secret") if is_on(self._settings, f"enable{kind}Mutable")}
         found = changes(
             old, new, list(request.ignoreChanges), mutable | ({new["kind"]} if _is_patch(request) else set())
         )
-        replaces = [show_path(change.path) for change in found if change.replaces]
+        replaces = [show_path(path) for path, change in found.items() if change.endswith("REPLACE")]
         same_name = all(dig(old, "metadata", key) == dig(new, "metadata", key) for key in ("name", "namespace"))
-        return Response(
-            changes=Response.DIFF_SOME if found else Response.DIFF_NONE,
-            replaces=replaces,
-            deleteBeforeReplace=bool(replaces) and same_name and annotation(new, "autonamed") != "true",
-            detailedDiff={show_path(change.path): _property_diff(change) for change in found},
-            hasDetailedDiff=True,
-        )
+        deleted_first = bool(replaces) and same_name and annotation(new, "autonamed") != "true"
+        return protocol.detailed_diff(found, replaces=replaces, deleteBeforeReplace=deleted_first)
 
-    @reporting_errors
+    @for_objects
     def Create(self, request: Any, context: Any) -> Any:
         inputs = from_struct(request.properties)
         if request.preview:
@@ -124,7 +107,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         live = self._awaited(live, inputs, request.timeout, context)
         return provider_pb2.CreateResponse(id=_id_of(live), properties=_state(live, inputs))
 
-    @reporting_errors
+    @for_objects
     def Update(self, request: Any, context: Any) -> Any:
         inputs = from_struct(request.news)
         if request.preview and holds_unknown(inputs):
@@ -134,7 +117,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             live = self._awaited(live, inputs, request.timeout, context)
         return provider_pb2.UpdateResponse(properties=_state(live, inputs))
 
-    @reporting_errors
+    @for_objects
     def Read(self, request: Any, context: Any) -> Any:
         marked = from_struct(request.inputs)
         declared = reveal(marked)
@@ -145,9 +128,9 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             return provider_pb2.ReadResponse(id=request.id, properties=_state(live, inputs), inputs=to_struct(inputs))
         return provider_pb2.ReadResponse()
 
-    @reporting_errors
+    @for_objects
     def Delete(self, request: Any, context: Any) -> Any:
-        self._objects.delete(reveal(from_struct(request.properties)), request.timeout, is_patch=_is_patch(request))
+        self._objects.delete(given(request.properties), request.timeout, is_patch=_is_patch(request))
         return empty_pb2.Empty()
 
     def _is_namespaced(self, manifest: Object) -> bool:
@@ -158,26 +141,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         try:
             return self._objects.when_ready(live, timeout)
         except NotReady as error:
-            _report_partial_state(live, inputs, str(error), context)
+            protocol.report_partial_state(context, error, _id_of(live), _state(live, inputs), to_struct(inputs))
             raise
-
-
-def _property_diff(change: Change) -> Any:
-    kind = f"{change.kind}_REPLACE" if change.replaces else change.kind
-    return provider_pb2.PropertyDiff(kind=getattr(provider_pb2.PropertyDiff, kind))
-
-
-def _report_partial_state(live: Object, inputs: Object, reason: str, context: Any) -> None:
-    """Tells Pulumi that the object exists though its step failed, or Pulumi would forget it."""
-    from google.rpc import status_pb2  # type: ignore[import-untyped]
-
-    status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=reason)
-    status.details.add().Pack(
-        provider_pb2.ErrorResourceInitFailed(
-            id=_id_of(live), properties=_state(live, inputs), inputs=to_struct(inputs), reasons=[reason]
-        )
-    )
-    context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
 
 
 def _state(live: Object, inputs: Object) -> Any:
@@ -202,12 +167,8 @@ def _automatic_name(request: Any) -> str:
     return f"{request.urn.split('::', 3)[3]}-{suffix}"
 
 
-def _type_of(request: Any) -> str:
-    return str(request.urn.split("::")[2].split("$")[-1])
-
-
 def _is_patch(request: Any) -> bool:
-    return _type_of(request).endswith("Patch")
+    return type_of(request).endswith("Patch")
 
 
 def _id_of(live: Object) -> str:
@@ -215,7 +176,7 @@ def _id_of(live: Object) -> str:
 
 
 def _identity_of(request: Any) -> Object:
-    _, api_version, kind = _type_of(request).split(":")
+    _, api_version, kind = type_of(request).split(":")
     namespace, _, name = request.id.rpartition("/")
     metadata = {"name": name, "namespace": namespace}
     return {"apiVersion": api_version.removeprefix("core/"), "kind": kind, "metadata": metadata}

@@ -6,6 +6,7 @@ from google.protobuf import empty_pb2
 from pulumi.runtime.proto import provider_pb2
 
 from gpuyard.properties.structs import from_struct
+from yard_sandbox.provider_protocol import plain_diff
 
 TYPE = "kubernetes:helm.sh/v3:Release"
 FIXED = ("name", "namespace")
@@ -18,10 +19,7 @@ def answer(call: str, request: Any) -> Any:
         case "Diff":
             old, new = from_struct(request.olds), from_struct(request.news)
             changed = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-            changes = provider_pb2.DiffResponse.DIFF_SOME if changed else provider_pb2.DiffResponse.DIFF_NONE
-            return provider_pb2.DiffResponse(
-                changes=changes, diffs=changed, replaces=[key for key in changed if key in FIXED]
-            )
+            return plain_diff(changed, [key for key in changed if key in FIXED])
         case "Create":
             return provider_pb2.CreateResponse(id=request.urn.rpartition("::")[2], properties=request.properties)
         case "Update":

@@ -18,8 +18,8 @@ from yard.jobs.code.archive import Archive
 from yard.jobs.kubernetes import backend
 from yard.jobs.kubernetes.usage import OnKubernetes
 from yard.jobs.usage.model import Usage, totals
-from yard_sandbox.kube import CONTEXT
 from yard_sandbox.kube.api import ApiError
+from yard_sandbox.kube.credentials import CONTEXT
 
 pytestmark = pytest.mark.slow
 
