@@ -12,6 +12,7 @@ from yard.jobs.aws import teams as aws_teams
 
 HEAVY = ("pulumi", "grpc", "kubernetes", "rich", "boto3", "s3transfer", "moto", "psutil", "yard.deploy.engine")
 PROJECTS = "gpuyard_"
+SHARED_BY_COMMANDS = {"options", "completion"}
 LISTING_MODULES = """
 import atexit, sys
 from yard.cli import main
@@ -41,7 +42,8 @@ def test_command_loads_nothing_heavy(repo, endpoint, line, needless):
     assert done.returncode == 0, done.stderr
     loaded = done.stdout.rpartition("loaded:")[2].split()
     assert [name for name in loaded if name.startswith((*HEAVY, needless))] == []
-    assert [name for name in loaded if name.startswith("yard.commands.")] == [f"yard.commands.{line.split()[0]}"]
+    commands = {name.removeprefix("yard.commands.") for name in loaded if name.startswith("yard.commands.")}
+    assert commands - SHARED_BY_COMMANDS == {line.split()[0]}
 
 
 @pytest.mark.parametrize("operation", ["get_parameters_by_path", "list_jobs"])
