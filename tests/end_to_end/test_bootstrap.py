@@ -12,6 +12,7 @@ import yaml
 from botocore.exceptions import ClientError
 
 from gpuyard.settings import yaml_edits
+from support import warm_start
 from support.cli import posing_as_current
 from support.programs import Yard
 from support.sandbox import copy_of_repo
@@ -50,6 +51,7 @@ def repo(tmp_path_factory):
 @pytest.fixture
 def yard(repo, monkeypatch):
     variables = posing_as_current(repo.root.with_name("bin"), rehearse(repo.root, "dev").variables)
+    variables = warm_start.variables(variables)
     # Should anything ask for the real S3, the sandbox's wall refuses it.
     variables |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), f"http://{variables['GCE_METADATA_HOST']}")
     for name in os.environ.keys() - variables.keys():

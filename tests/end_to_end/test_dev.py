@@ -96,7 +96,8 @@ def test_emulators_hold_what_the_settings_ask_for(dev):
 
 def test_second_up_changes_nothing_even_with_newer_images_and_all_is_judged(dev):
     dev.publish_newer_images()
-    report = dev.yard_json("up", "dev", "--sandbox", "--yes")
+    # Cold, so that each program has another hash seed than it was deployed with.
+    report = dev.yard_json("up", "dev", "--sandbox", "--yes", cold=True)
     assert steps(report) == set()
     assert {each["kind"] for stack in report["stacks"] for each in stack["violations"]} == {"violation"}
     assert {each["level"] for stack in report["stacks"] for each in stack["violations"]} == {"advisory"}

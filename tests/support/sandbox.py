@@ -1,6 +1,7 @@
 """A throwaway copy of the repo with a sandbox of its own."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import boto3
 
 from gpuyard.settings.layout import environment_file
+from support import warm_start
 from support.programs import change_settings
 from yard_sandbox import control, rehearse
 from yard_sandbox.aws import NEWER_IMAGES_PATH
@@ -39,11 +41,13 @@ class Copy:
             shutil.copy(REPO / name, root)
         (root / ".venv").symlink_to(sys.prefix)
 
-    def run(self, *command, project=None, status=0, variables=None):
+    def run(self, *command, project=None, status=0, variables=None, cold=False):
+        """Unless it is run `cold`, the command has the help of `warm_start`."""
+        variables = os.environ if variables is None else variables
         done = subprocess.run(
             [*map(str, command)],
             cwd=self.root / "projects" / project if project else self.root,
-            env=variables,
+            env=variables if cold else warm_start.variables(variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -59,7 +63,8 @@ class Copy:
     def started(self, *arguments, until):
         """A `yard` that is still running, and has just written `until` to stderr."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        running, said = subprocess.Popen([YARD, *arguments], cwd=self.root, text=True, **pipes), ""
+        variables = warm_start.variables(os.environ)
+        running, said = subprocess.Popen([YARD, *arguments], cwd=self.root, env=variables, text=True, **pipes), ""
         while not said.endswith(until):
             more = running.stderr.read(1)
             assert more, f"{said}\n{running.communicate()[0]}"
