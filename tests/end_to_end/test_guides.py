@@ -21,7 +21,7 @@ from support.repos import Existing
 from support.sandbox import LONGEST_COMMAND_SECONDS
 from yard_sandbox.simulated import NOTICE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.guide]
 
 INSTALLATION = {
     "python3 -m venv tools": f"ln -s {shlex.quote(sys.prefix)} tools",

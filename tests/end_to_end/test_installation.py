@@ -12,7 +12,7 @@ import pytest
 from support.programs import ROOT
 from support.repos import Existing, commit, git, own_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.installation]
 
 UV = Path(sys.executable).with_name("uv")
 

@@ -9,7 +9,7 @@ from support.release import RELEASE, SECOND_RELEASE, Release
 from support.repos import Existing, commit
 from support.upgrades import losses
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.guide]
 
 UP = ("up", "dev", "--sandbox", "--yes")
 BOUNDARY = "arn:aws:iam::aws:policy/PowerUserAccess"

@@ -34,6 +34,11 @@ class Inspector(Api):
     def job(self, name, namespace="ml-workloads"):
         return self.call("GET", f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}")
 
+    def run_of(self, job):
+        """The name of the one run that a declared job has."""
+        (found,) = self.items("/apis/batch/v1/jobs", labelSelector=f"gpuyard/job={job}")
+        return found["metadata"]["name"]
+
     def ending(self, name, namespace="ml-workloads"):
         """Waits for a Job's last condition."""
 
@@ -50,8 +55,7 @@ class Inspector(Api):
     def log(self, pod):
         if all("waiting" in each["state"] for each in pod["status"].get("containerStatuses", [])):
             return ""
-        with self._request("GET", f"{self.path_of_pod(pod)}/log", None, "application/json", {}, 60) as response:
-            return response.read().decode()
+        return self._request("GET", f"{self.path_of_pod(pod)}/log", None, "application/json", {}).data.decode()
 
     def logs(self, job, namespace="ml-workloads"):
         return [self.log(pod) for pod in self.pods(job, namespace)]

@@ -48,7 +48,7 @@ class Existing(Copy):
 def companys_repo(example, root):
     """A new repo, with the settings of a company whose account has a VPC, buckets and rules already."""
     initialised(example, root, "--cloud", "aws")
-    shutil.copytree(ROOT / "tests/end_to_end/company", root, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/end_to_end/company/settings", root, dirs_exist_ok=True)
     git(root, "init")
     repo = Existing(root)
     try:

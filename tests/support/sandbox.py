@@ -13,6 +13,7 @@ import boto3
 
 from gpuyard.settings.layout import environment_file
 from support import warm_start
+from support.kube import Inspector
 from support.programs import change_settings
 from yard_sandbox import control, rehearse
 from yard_sandbox.aws import NEWER_IMAGES_PATH
@@ -112,6 +113,9 @@ class Copy:
 
     def kubectl_json(self, *arguments, environment="dev"):
         return json.loads(self.inside("kubectl", *arguments, "-o", "json", environment=environment).stdout)
+
+    def cluster(self, environment="dev"):
+        return Inspector(Path(rehearse(self.root, environment, kubernetes=True).variables["KUBECONFIG"]))
 
     def edit(self, path, old, new):
         file = self.root / path

@@ -1,32 +1,6 @@
-"""An environment that the release deployed, in a repo that now holds today's code."""
+"""What a deploy over an earlier one must not do."""
 
-from contextlib import contextmanager
-
-from support.release import Release
-from support.sandbox import copy_of_repo
-
-PARTS = ("projects", "policies", "shared/environments")
 KEEPING = ("create", "update")
-
-
-@contextmanager
-def deployed_by_the_release(folder, environment):
-    release = Release(folder / "release")
-    (folder / "repo").mkdir()
-
-    def swap():
-        for part in PARTS:
-            (repo.root / part).rename(folder / "aside")
-            (release.root / part).rename(repo.root / part)
-            (folder / "aside").rename(release.root / part)
-
-    with copy_of_repo(folder / "repo") as repo:
-        # The cloud stays the same while gpuyard changes, so today's sandbox serves both.
-        repo.yard("sandbox", "exec", environment, "--", "true")
-        swap()
-        release.yard("up", environment, "--sandbox", "--yes", folder=repo.root)
-        swap()
-        yield repo
 
 
 def losses(report):

@@ -1,4 +1,4 @@
-"""What a program's own guard makes of an edit, on mocks. test_plain_pulumi.py has it under the engine."""
+"""What a program's own guard makes of an edit, on mocks. end_to_end/company has it under the engine."""
 
 import pulumi
 import pytest

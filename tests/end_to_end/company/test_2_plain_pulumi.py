@@ -1,4 +1,4 @@
-"""Plain `pulumi`, with no flag, in a company's new repo. The tests run in order."""
+"""Plain `pulumi`, with no flag."""
 
 import json
 import re
@@ -6,12 +6,11 @@ import re
 import pytest
 
 from support.release import SECOND_RELEASE, Release
-from support.repos import companys_repo
 from yard_sandbox import rehearse
 
 pytestmark = pytest.mark.slow
 
-PROJECTS = ("network", "artifacts", "ci-access", "ebs-storage", "ec2-asg", "ecs-batch")
+PROJECTS = ("network", "artifacts", "ebs-storage", "ec2-asg", "ecs-batch")
 SCRATCH = {"size": "500Gi", "zone": "us-east-2a"}
 OWN_VOLUME = """
 import pulumi_aws as aws
@@ -35,16 +34,6 @@ def no_ids_in_parameters(parameter):
     if parameter["insecureValue"].text().startswith("vol-"):
         yield "It holds an id."
 '''
-
-
-@pytest.fixture(scope="module")
-def company(example, tmp_path_factory):
-    with companys_repo(example, tmp_path_factory.mktemp("plain") / "infra") as repo:
-        repo.set("ebs-storage", {"volumes.scratch": SCRATCH})
-        repo.commit()
-        for project in PROJECTS:
-            repo.pulumi(project, "up", "--yes")
-        yield repo
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
-"""`existing`, on things that were made by hand. The tests run in order."""
+"""`existing`, on things that were made by hand."""
 
 import pytest
-
-from support.repos import companys_repo
 
 pytestmark = pytest.mark.slow
 
@@ -11,13 +9,12 @@ THEIRS = [{"Key": "Name", "Value": "precious"}, {"Key": "backup", "Value": "nigh
 
 
 @pytest.fixture(scope="module")
-def repo(example, tmp_path_factory):
-    with companys_repo(example, tmp_path_factory.mktemp("adoption") / "infra") as repo:
-        repo.set("ebs-storage", {"volumes": None, "hosts": None})
-        repo.yard("up", "dev", "network", "artifacts", "--sandbox", "--yes")
-        repo.key = repo.aws("kms").create_key()["KeyMetadata"]["Arn"]
-        repo.first, repo.second = new_volume(repo), new_volume(repo)
-        yield repo
+def repo(company):
+    company.yard("destroy", "dev", "ebs-storage", "--sandbox", "--yes")
+    company.set("ebs-storage", {"volumes": None, "hosts": None})
+    company.key = company.aws("kms").create_key()["KeyMetadata"]["Arn"]
+    company.first, company.second = new_volume(company), new_volume(company)
+    return company
 
 
 def new_volume(repo, **more):

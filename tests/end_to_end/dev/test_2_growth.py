@@ -1,11 +1,11 @@
-"""dev, deployed and then given what the example leaves off. The tests run in order."""
+"""One deploy that enlarges dev and gives it what the example leaves off, and edits to those parts."""
 
 import json
 
 import pytest
 
+from support.dev import hosts, steps, volume
 from support.file_systems import DECLARED, MOUNTED
-from support.sandbox import copy_of_repo
 from support.upgrades import losses
 
 pytestmark = pytest.mark.slow
@@ -16,6 +16,18 @@ TYPE = "p4d.24xlarge"
 SHIFTS = {"morning": {"cron": "0 8 * * 1-5", "hosts": 1}, "evening": {"cron": "0 20 * * *", "hosts": 0}}
 READER = {"pool": "cpu", "image": "a:1", "command": "read", "start": False}
 READER["mounts"] = MOUNTED["k8s-jobs"]["jobs.sweep.mounts"]
+GROWN = {
+    "environment": {"teams.robotics": {"gpuQuota": 4}},
+    "network": {"aws.zones": ["us-west-2a", "us-west-2b", "us-west-2c"]},
+    "ecs-batch": {
+        "pools.a10g-spot.instanceTypes": ["g5.xlarge", "g5.2xlarge", "g6.xlarge"],
+        "pools.a100.maxGpus": 24,
+        "pools.a100.disk": "300Gi",
+    },
+    "ec2-asg": {"fleets.trainers.maxHosts": 8, "fleets.trainers.instanceTypes": ["g6.xlarge", "g6e.xlarge"]},
+    "gke-cluster": {"pools.cpu.maxNodes": 6},
+    "ebs-storage": {"volumes.datasets.size": "1Ti", "hosts.trainer.instanceType": "g5.2xlarge"},
+}
 ADDED = {
     "environment": {"budget": {"maxUsdPerHour": 1000}},
     "ecs-batch": {"pools.block": BLOCK | {"instanceTypes": TYPE, "maxGpus": 16}, "queues.block": {"pools": "block"}},
@@ -31,41 +43,50 @@ ADDED = {
 }
 
 
-@pytest.fixture(scope="module")
-def dev(tmp_path_factory):
-    with copy_of_repo(tmp_path_factory.mktemp("optional")) as repo:
-        repo.yard(*UP)
-        yield repo
-
-
 def jobs_in(repo):
     return {each["metadata"]["uid"] for each in repo.kubectl_json("get", "jobs", "--all-namespaces")["items"]}
 
 
 @pytest.fixture(scope="module")
-def extended(dev):
-    """One deploy of Kueue, Capacity Blocks, a schedule, a restore and file systems, and the preview after it."""
-    dev.jobs_before = jobs_in(dev)
+def extended(deployed):
+    """With more of everything, and with Kueue, Capacity Blocks, a schedule, a restore and file systems."""
+    dev = deployed
+    dev.jobs_before, dev.volume_before, [dev.host_before] = jobs_in(dev), volume(dev), hosts(dev, "ebs-storage")
     (dev.root / "projects/file-systems/Pulumi.dev.yaml").write_text(DECLARED)
-    for project, changes in [*ADDED.items(), *MOUNTED.items()]:
+    for project, changes in [*GROWN.items(), *ADDED.items(), *MOUNTED.items()]:
         dev.set(project, changes)
     # Mounting a file system changes a Job, which would hide whether Kueue restarts it.
     dev.set("k8s-jobs", {"jobs.sweep.mounts": None, "jobs.reader": READER})
     dev.extending = dev.yard_json(*UP)
-    dev.after = dev.yard_json("preview", "dev", "--sandbox")
+    dev.publish_newer_images()
+    # Cold, so that each program has another hash seed than it was deployed with.
+    dev.after = dev.yard_json(*UP, cold=True)
     return dev
 
 
-def test_nothing_is_left_to_change_and_nothing_is_refused_or_unjudged(extended):
+def test_growing_replaces_nothing(extended):
+    # A task's definition has no other way to gain a mount.
+    others = {(op, name) for _, op, _, name in steps(extended.extending) if op not in ("create", "update")}
+    assert others == {("replace", "preprocess")}
+    assert (volume(extended)["VolumeId"], volume(extended)["Size"]) == (extended.volume_before["VolumeId"], 1024)
+    types = {each["InstanceId"]: each["InstanceType"] for each in hosts(extended, "ebs-storage")}
+    assert (types.pop(extended.host_before["InstanceId"]), *types.values()) == ("g5.2xlarge", TYPE)
+    pools = extended.aws("batch").describe_compute_environments()["computeEnvironments"]
+    sizes = {(each["computeResources"]["maxvCpus"], len(each["computeResources"]["subnets"])) for each in pools}
+    assert sizes == {(32, 3), (288, 1), (192, 1)}
+    assert "team-robotics" in extended.inside("kubectl", "get", "namespaces").stdout
+
+
+def test_second_up_changes_nothing_even_with_newer_images_and_every_rule_is_evaluated(extended):
     assert [stack["steps"] for stack in extended.after["stacks"]] == [[]] * 8
     found = {(each["kind"], each["level"]) for stack in extended.after["stacks"] for each in stack["violations"]}
-    assert found <= {("violation", "advisory")}
+    assert found == {("violation", "advisory")}
 
 
 def test_kueue_restarts_no_job_and_lets_a_new_one_start(extended):
     assert losses({"stacks": [each for each in extended.extending["stacks"] if each["project"] == "k8s-jobs"]}) == []
     assert jobs_in(extended) == extended.jobs_before
-    assert len(extended.kubectl_json("get", "clusterqueues")["items"]) == 3
+    assert len(extended.kubectl_json("get", "clusterqueues")["items"]) == 4
     [run] = extended.yard_json("job", "submit", "dev", "sweep", "--sandbox", "--yes", "--wait")["runs"]
     job = extended.kubectl_json("get", "job", run["id"], "--namespace", "ml-workloads")
     assert (job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"], job["status"]["succeeded"]) == ("default", 5)
@@ -94,10 +115,24 @@ def test_shifts_that_have_fired_can_be_edited(extended):
     taken = {(each["op"], each["name"]) for each in extended.yard_json(*UP, "ec2-asg")["stacks"][0]["steps"]}
     assert {("update", "workday/morning"), ("replace", "workday/evening")} <= taken
 
-    # As the morning's shift does.
-    name = {"AutoScalingGroupName": "gpuyard-dev-sandbox-workday"}
-    extended.aws("autoscaling").update_auto_scaling_group(**name, MinSize=1, DesiredCapacity=1)
-    extended.yard("drift", "dev", "ec2-asg", "--sandbox")
+
+def test_change_behind_pulumis_back_is_drift_and_scaling_is_not(extended):
+    scaling = extended.aws("autoscaling")
+
+    def change(fleet, **values):
+        scaling.update_auto_scaling_group(AutoScalingGroupName=f"gpuyard-dev-sandbox-{fleet}", **values)
+
+    # As a scaling policy does, as the morning's shift does, and as only a person would.
+    change("boosting", DesiredCapacity=3)
+    change("workday", MinSize=1, DesiredCapacity=1)
+    change("trainers", MaxSize=50)
+    # The first look must leave the state as it was.
+    for projects, count in (([], 8), (["ec2-asg"], 1)):
+        looked_at = extended.yard_json("drift", "dev", *projects, "--sandbox", status=3)["stacks"]
+        assert [stack["status"] for stack in looked_at] == ["ok"] * count
+        found = [(step["name"], step["changed"]) for stack in looked_at for step in stack["steps"]]
+        assert found == [("trainers", ["maxSize"])]
+    change("trainers", MaxSize=8)
 
 
 def test_filestores_claim_is_bound(extended):

@@ -1,22 +1,18 @@
-"""A new repo, with the settings of a company whose account has a VPC, buckets, single sign-on and rules already."""
+"""What `yard bootstrap` and `yard up` made."""
 
 import pytest
 
 from support import iam
-from support.repos import companys_repo, own_files
+from support.repos import own_files
 
 pytestmark = pytest.mark.slow
 
 BOUNDARY = "arn:aws:iam::777788889999:policy/guard/boundary"
 
 
-@pytest.fixture(scope="module")
-def repo(example, tmp_path_factory):
-    with companys_repo(example, tmp_path_factory.mktemp("company") / "infra") as repo:
-        repo.written = own_files(repo.root)
-        repo.yard("check")
-        repo.reports = [repo.yard_json(command, "dev", "--sandbox", "--yes") for command in ("bootstrap", "up")]
-        yield repo
+@pytest.fixture
+def repo(company):
+    return company
 
 
 def created(repo, kind):
@@ -30,11 +26,10 @@ def test_two_commands_deploy_everything_and_change_no_file(repo):
     assert own_files(repo.root) == repo.written
 
 
-@pytest.mark.parametrize("projects", [[], ["ci-access"]])
-def test_second_preview_shows_no_step(repo, projects):
-    stacks = repo.yard_json("preview", "dev", *projects, "--sandbox")["stacks"]
-    assert stacks
-    assert [step for stack in stacks for step in stack["steps"]] == []
+def test_ci_access_has_no_step_left_after_its_state_has_moved(repo):
+    """The next file asks the same of the other projects."""
+    [stack] = repo.yard_json("preview", "dev", "ci-access", "--sandbox")["stacks"]
+    assert stack["steps"] == []
 
 
 def test_state_is_in_its_own_bucket_under_its_own_key(repo):

@@ -1,22 +1,10 @@
-"""prod as the release deployed it, upgraded, with its protection."""
+"""prod as shipped, with its protection."""
 
 import pytest
 
 from support.programs import change_settings
-from support.upgrades import deployed_by_the_release, losses
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def prod(tmp_path_factory):
-    with deployed_by_the_release(tmp_path_factory.mktemp("prod"), "prod") as repo:
-        yield repo
-
-
-def test_upgrade_replaces_and_deletes_nothing(prod):
-    report = prod.yard_json("up", "prod", "--sandbox", "--yes")
-    assert (len(report["stacks"]), losses(report)) == (7, [])
 
 
 def test_second_preview_is_empty_with_no_refusal_and_nothing_unjudged(prod):
@@ -24,6 +12,11 @@ def test_second_preview_is_empty_with_no_refusal_and_nothing_unjudged(prod):
     assert [stack["steps"] for stack in report["stacks"]] == [[]] * 7
     found = {(each["kind"], each["level"]) for stack in report["stacks"] for each in stack["violations"]}
     assert found <= {("violation", "advisory")}
+
+
+def test_ci_access_has_nothing_left_to_deploy(prod):
+    again = ("up", "--yes", "--skip-preview", "--expect-no-changes")
+    assert "unchanged" in prod.pulumi("ci-access", *again, environment="prod")
 
 
 def test_protection_stops_a_destroy_before_it_deletes_anything(prod):

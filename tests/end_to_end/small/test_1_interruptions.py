@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support.programs import change_settings
-from support.sandbox import YARD, copy_of_repo
+from support.sandbox import YARD
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +29,14 @@ if not pulumi.runtime.is_dry_run():
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with copy_of_repo(tmp_path_factory.mktemp("stops"), ["network", "artifacts", "ebs-storage"]) as repo:
-        change_settings(repo.root / "shared/environments/dev.yaml", {"gcp": None})
-        repo.marks = tmp_path_factory.mktemp("marks")
-        with (repo.root / "projects/network/__main__.py").open("a") as program:
-            program.write(PAUSE.format(marks=str(repo.marks)))
-        yield repo
+def shared(small, tmp_path_factory):
+    small.marks = tmp_path_factory.mktemp("marks")
+    program = small.root / "projects/network/__main__.py"
+    plain = program.read_text()
+    program.write_text(plain + PAUSE.format(marks=str(small.marks)))
+    yield small
+    program.write_text(plain)
+    small.commit()
 
 
 @pytest.fixture

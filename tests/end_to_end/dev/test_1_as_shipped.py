@@ -1,62 +1,16 @@
-"""dev as shipped, from nothing to destroyed, under the real engine. What was built is asked of the emulators."""
+"""The first deploy, and edits that are previewed or refused."""
 
 import json
-import re
 
 import pytest
 
 from gpuyard.contracts.base import PLANNED_OUTPUTS
-from support.sandbox import copy_of_repo
+from support.dev import OURS, hosts, stacks, steps, volume
 from yard_sandbox import rehearse
 
 pytestmark = pytest.mark.slow
 
 PROJECTS = {"network", "artifacts", "ecs-batch", "ec2-asg", "ebs-storage", "gke-cluster", "k8s-jobs"}
-OURS = [{"Name": "tag:stack", "Values": ["gpuyard-dev-sandbox"]}]
-
-
-def stacks(report):
-    return {stack["project"]: stack for stack in report["stacks"]}
-
-
-def steps(report):
-    return {
-        (stack["project"], step["op"], step["type"], step["name"])
-        for stack in report["stacks"]
-        for step in stack["steps"]
-    }
-
-
-@pytest.fixture(scope="module")
-def deployed(tmp_path_factory):
-    with copy_of_repo(tmp_path_factory.mktemp("dev")) as repo:
-        repo.run("git", "init", "-q")
-        repo.commit()
-        repo.first_preview = repo.yard_json("preview", "dev", "--sandbox")
-        repo.too_early = repo.yard(
-            "sandbox", "exec", "dev", "--", "pulumi", "preview", project="ecs-batch", status=None
-        )
-        repo.first_up = repo.yard_json("up", "dev", "--sandbox", "--yes")
-        repo.dirty = repo.run("git", "status", "--porcelain").stdout
-        yield repo
-
-
-@pytest.fixture
-def dev(deployed):
-    """What a test changes in the files and doesn't commit is undone."""
-    yield deployed
-    deployed.undo()
-
-
-def volume(repo):
-    [found] = repo.aws("ec2").describe_volumes(Filters=[{"Name": "tag:Name", "Values": ["*-datasets"]}])["Volumes"]
-    return found
-
-
-def hosts(repo, project):
-    alive = {"Name": "instance-state-name", "Values": ["pending", "running", "stopped"]}
-    found = repo.aws("ec2").describe_instances(Filters=[{"Name": "tag:project", "Values": [project]}, alive])
-    return [host for reservation in found["Reservations"] for host in reservation["Instances"]]
 
 
 def test_never_deployed_environment_previews_whole_with_what_up_then_creates(dev):
@@ -94,27 +48,12 @@ def test_emulators_hold_what_the_settings_ask_for(dev):
     assert (job["metadata"]["namespace"], job["spec"]["completions"]) == ("ml-workloads", 5)
 
 
-def test_second_up_changes_nothing_even_with_newer_images_and_all_is_judged(dev):
-    dev.publish_newer_images()
-    # Cold, so that each program has another hash seed than it was deployed with.
-    report = dev.yard_json("up", "dev", "--sandbox", "--yes", cold=True)
-    assert steps(report) == set()
-    assert {each["kind"] for stack in report["stacks"] for each in stack["violations"]} == {"violation"}
-    assert {each["level"] for stack in report["stacks"] for each in stack["violations"]} == {"advisory"}
-
-
-def test_new_zone_shows_downstream_before_anything_is_applied(dev):
-    dev.set("network", {"aws.zones": ["us-west-2a", "us-west-2b", "us-west-2c"]})
-    report = dev.yard_json("preview", "dev", "--changed", "HEAD", "--sandbox", "--markdown", "out/report.md")
-    assert "artifacts" not in stacks(report)
-    assert {(project, name) for project, op, _, name in steps(report) if op == "update"} >= {
-        *(("ecs-batch", "a10g-spot"), ("ecs-batch", "serverless"), ("ec2-asg", "boosting"), ("ec2-asg", "trainers"))
-    }
-    assert {op for _, op, _, _ in steps(report)} == {"create", "update"}
-    assert "a10g-spot" in (dev.root / "out/report.md").read_text()
-    assert "us-west-2c" not in {
-        each["AvailabilityZone"] for each in dev.aws("ec2").describe_subnets(Filters=OURS)["Subnets"]
-    }
+def test_each_worker_of_the_sweep_does_its_own_work_on_its_pool(dev):
+    api = dev.cluster()
+    run = api.run_of("sweep")
+    assert api.ending(run)["type"] == "Complete"
+    assert api.logs(run) == [f"{index}\n" for index in range(5)]
+    assert all(pod["spec"]["nodeName"].startswith("cpu-") for pod in api.pods(run))
 
 
 def test_removed_output_fails_in_its_dependent_and_holds_the_upstream_back(dev):
@@ -201,45 +140,23 @@ config:
     assert steps(dev.yard_json("preview", "dev", "ebs-storage", "--sandbox")) == set()
 
 
-def test_secret_never_shows_in_a_report(dev):
-    dev.set("ecs-batch", {"jobs.train.env": {"HF_TOKEN": {"secure": "v1:only-the-real-key-opens-this"}}})
-    shown = dev.yard("preview", "dev", "ecs-batch", "--sandbox", "--json", "--markdown", "report.md").stdout
-    [stored] = [step for step in json.loads(shown)["stacks"][0]["steps"] if step["name"] == "secret-train-HF_TOKEN"]
-    assert stored["inputs"]["value"] == "[secret]"
-    assert "sandbox-placeholder" not in shown + (dev.root / "report.md").read_text()
-
-
-def test_changing_a_job_that_has_ended_is_not_destructive(dev):
-    dev.inside("kubectl", "wait", "--for=condition=complete", "--timeout=120s", "job", "--all", "-n", "ml-workloads")
-    dev.set("k8s-jobs", {"jobs.sweep.workers": 4})
-    [stack] = dev.yard_json("preview", "dev", "k8s-jobs", "--sandbox")["stacks"]
-    assert [step["destructive"] for step in stack["steps"] if step["type"].endswith(":Job")] == [False, False]
-
-
-def test_changing_a_job_that_has_not_ended_is_refused_until_it_is_named(dev):
-    dev.set("k8s-jobs", {"jobs.waiting": {"pool": "cpu", "image": "a:1", "command": "train", "queue": "busy"}})
-    dev.yard("up", "dev", "k8s-jobs", "--sandbox", "--yes")
-    dev.set("k8s-jobs", {"jobs.waiting": None})
-    assert (
-        "--allow-destroy k8s-jobs/waiting" in dev.yard("up", "dev", "k8s-jobs", "--sandbox", "--yes", status=1).stdout
-    )
-    dev.yard("up", "dev", "k8s-jobs", "--sandbox", "--yes", "--allow-destroy", "k8s-jobs/waiting")
-    assert len(dev.kubectl_json("get", "jobs", "--all-namespaces")["items"]) == 1
-
-
 @pytest.fixture(scope="module")
 def reviewed(deployed):
     """One preview of many edits, as a reviewer gets it."""
+    api = deployed.cluster()
+    api.ending(api.run_of("sweep"))
+    secret = {"secure": "v1:only-the-real-key-opens-this"}
     trusted = ["arn:aws:iam::999999999999:user/visitor", "group:vision@example.com"]
     exemption = {"rule": "images-are-pinned", "resource": "ecs-batch/*", "reason": "Trial", "until": "2999-01-01"}
     for project, changes in {
         "environment": {"teams.vision.members": trusted, "budget.maxUsdPerHour": 400, "exemptions": [exemption]},
-        "network": {"aws.zones": ["us-west-2b", "us-west-2a"]},
+        "network": {"aws.zones": ["us-west-2b", "us-west-2a", "us-west-2c"]},
         "artifacts": {"keepCheckpoints": "3d"},
-        "ecs-batch": {"keepLogs": "1d", "tasks": None},
+        "ecs-batch": {"keepLogs": "1d", "tasks": None, "jobs.train.env": {"HF_TOKEN": secret}},
         "ebs-storage": {"volumes.datasets.snapshots.keep": 1},
         "ec2-asg": {"fleets.trainers.maxHosts": 2, "fleets.boosting.zone": "us-west-2a", "fleets.boosting.team": None},
         "gke-cluster": {"pools.cpu.maxNodes": 2, "pools.l4-spot.zones": ["us-central1-a"]},
+        "k8s-jobs": {"jobs.sweep.workers": 4},
     }.items():
         deployed.set(project, changes)
     deployed.set("environment", {"teams.speech": None})
@@ -299,35 +216,32 @@ def test_reviewer_is_told_first_of_access_and_guardrails_and_sees_values(reviewe
     assert "__defaults" not in reviewed["markdown"]
 
 
+def test_new_zone_shows_downstream_before_anything_is_applied(dev, reviewed):
+    for project, kind, name, key in (
+        ("ecs-batch", ":ComputeEnvironment", "a10g-spot", "subnets"),
+        ("ecs-batch", ":ComputeEnvironment", "serverless", "subnets"),
+        ("ec2-asg", ":Group", "trainers", "vpcZoneIdentifiers"),
+    ):
+        step = step_of(reviewed, project, kind, name)
+        assert (step["op"], key in str(step["changed"])) == ("update", True)
+    assert "a10g-spot" in reviewed["markdown"]
+    subnets = dev.aws("ec2").describe_subnets(Filters=OURS)["Subnets"]
+    assert "us-west-2c" not in {each["AvailabilityZone"] for each in subnets}
+
+
+def test_secret_never_shows_in_a_report(reviewed):
+    assert step_of(reviewed, "ecs-batch", ":Parameter", "secret-train-HF_TOKEN")["inputs"]["value"] == "[secret]"
+    assert "sandbox-placeholder" not in json.dumps(reviewed)
+
+
+def test_changing_a_job_that_has_ended_is_not_destructive(reviewed):
+    taken = stacks(reviewed)["k8s-jobs"]["steps"]
+    assert [step["destructive"] for step in taken if step["type"].endswith(":Job")] == [False, False]
+
+
 def test_sandbox_lists_defaults_in_nested_objects_as_the_official_plugins_do(reviewed):
     rules = step_of(reviewed, "artifacts", ":Bucket", "gcp-checkpoints-vision")["inputs"]["lifecycleRules"]
     assert rules[-1]["action"] == {"__defaults": [], "type": "Delete"}
-
-
-def test_growing_replaces_nothing(dev):
-    before, [host] = volume(dev), hosts(dev, "ebs-storage")
-    dev.set("network", {"aws.zones": ["us-west-2a", "us-west-2b", "us-west-2c"]})
-    dev.set("environment", {"teams.robotics": {"gpuQuota": 4}})
-    dev.set(
-        "ecs-batch",
-        {"pools.a10g-spot.instanceTypes": ["g5.xlarge", "g5.2xlarge", "g6.xlarge"], "pools.a100.maxGpus": 24},
-    )
-    dev.set("ecs-batch", {"pools.a100.disk": "300Gi"})
-    dev.set("ec2-asg", {"fleets.trainers.maxHosts": 8, "fleets.trainers.instanceTypes": ["g6.xlarge", "g6e.xlarge"]})
-    dev.set("gke-cluster", {"pools.cpu.maxNodes": 6})
-    dev.set("ebs-storage", {"volumes.datasets.size": "1Ti", "hosts.trainer.instanceType": "g5.2xlarge"})
-    report = dev.yard_json("up", "dev", "--sandbox", "--yes")
-    dev.commit()
-    assert {op for _, op, _, _ in steps(report)} == {"create", "update"}
-    assert (volume(dev)["VolumeId"], volume(dev)["Size"]) == (before["VolumeId"], 1024)
-    assert [(each["InstanceId"], each["InstanceType"]) for each in hosts(dev, "ebs-storage")] == [
-        (host["InstanceId"], "g5.2xlarge")
-    ]
-    pools = [
-        each["computeResources"] for each in dev.aws("batch").describe_compute_environments()["computeEnvironments"]
-    ]
-    assert {(pool["maxvCpus"], len(pool["subnets"])) for pool in pools} == {(32, 3), (288, 1)}
-    assert "team-robotics" in dev.inside("kubectl", "get", "namespaces").stdout
 
 
 def test_data_survives_its_hosts_replacement(dev):
@@ -342,47 +256,3 @@ def test_data_survives_its_hosts_replacement(dev):
         before["VolumeId"],
         new["InstanceId"],
     )
-
-
-def test_change_behind_pulumis_back_is_drift_and_scaling_is_not(dev):
-    scaling, group = dev.aws("autoscaling"), {"AutoScalingGroupName": "gpuyard-dev-sandbox-boosting"}
-    scaling.set_desired_capacity(**group, DesiredCapacity=3)
-    assert dev.yard_json("drift", "dev", "--sandbox")["drift"] is False
-    scaling.update_auto_scaling_group(**group, MaxSize=50)
-    for _ in range(2):
-        [stack] = dev.yard_json("drift", "dev", "ec2-asg", "--sandbox", status=3)["stacks"]
-        assert [(step["name"], step["changed"]) for step in stack["steps"]] == [("boosting", ["maxSize"])]
-    scaling.update_auto_scaling_group(**group, MaxSize=5)
-
-
-def test_destroy_is_refused_while_a_dependent_is_deployed(dev):
-    assert re.search(
-        r"network can't go while .*ecs-batch",
-        dev.yard("destroy", "dev", "network", "--sandbox", "--yes", status=1).stderr,
-    )
-
-
-def test_destroy_lists_the_jobs_that_it_would_end(dev):
-    dev.set("k8s-jobs", {"jobs.waiting": {"pool": "cpu", "image": "a:1", "command": "train", "queue": "busy"}})
-    dev.yard("up", "dev", "k8s-jobs", "--sandbox", "--yes")
-    asked = dev.yard("destroy", "dev", "k8s-jobs", "--sandbox", status=1).stderr
-    assert "running or waiting job (waiting-" in asked
-    assert "Add --yes" in asked
-
-
-def test_destroy_leaves_nothing_but_the_final_snapshot_and_log_buckets(dev):
-    ec2, volume_id = dev.aws("ec2"), volume(dev)["VolumeId"]
-    dev.yard("destroy", "dev", "--sandbox", "--yes")
-    left = [
-        ec2.describe_vpcs(Filters=OURS)["Vpcs"],
-        ec2.describe_volumes(Filters=OURS)["Volumes"],
-        ec2.describe_launch_templates()["LaunchTemplates"],
-        hosts(dev, "ebs-storage") + hosts(dev, "ec2-asg"),
-        dev.aws("s3").list_buckets()["Buckets"],
-        dev.aws("batch").describe_compute_environments()["computeEnvironments"],
-        [role for role in dev.aws("iam").list_roles()["Roles"] if role["RoleName"].startswith("gpuyard")],
-        dev.simulated_but_log_buckets(),
-        dev.kubectl_json("get", "jobs,resourcequotas", "--all-namespaces")["items"],
-    ]
-    assert left == [[]] * len(left)
-    assert len(ec2.describe_snapshots(Filters=[{"Name": "volume-id", "Values": [volume_id]}])["Snapshots"]) == 1

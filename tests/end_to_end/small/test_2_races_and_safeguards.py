@@ -5,7 +5,6 @@ import json
 import pytest
 
 from support.cli import posing_as_current
-from support.sandbox import copy_of_repo
 from yard_sandbox import rehearse
 
 pytestmark = pytest.mark.slow
@@ -17,14 +16,10 @@ STORAGE = "projects/ebs-storage/Pulumi.dev.yaml"
 
 
 @pytest.fixture(scope="module")
-def deployed(tmp_path_factory):
+def deployed(small):
     """Without ebs-storage, which the first test deploys."""
-    with copy_of_repo(tmp_path_factory.mktemp("judged"), ["network", "artifacts", "ebs-storage"]) as repo:
-        repo.set("environment", {"gcp": None, "teams.speech": None})
-        repo.run("git", "init", "-q")
-        repo.commit()
-        repo.yard(*UP, "--yes", "network", "artifacts")
-        yield repo
+    small.yard(*UP, "--yes", "network", "artifacts")
+    return small
 
 
 @pytest.fixture
@@ -85,12 +80,18 @@ def test_deploy_is_refused_if_an_upstream_stack_moved_since_its_preview(repo):
     repo.set("ebs-storage", {"volumes.datasets.size": "800Gi"})
     waiting = repo.started(*UP, "ebs-storage", until=PROMPT)
     repo.undo()
-    repo.set("network", {"aws.zones": ["us-west-2a", "us-west-2b", "us-west-2c"]})
+    repo.set("network", {"aws.zones": ["us-west-2a", "us-west-2b", "us-west-2c", "us-west-2d"]})
     repo.inside("pulumi", "up", "--yes", "--skip-preview", project="network")
     repo.commit()
     status, out = answered(waiting)
     assert (status, volumes(repo)[0][1]) == (1, 700)
     assert "Another deploy changed the outputs of network" in out
+
+
+def test_preview_of_a_change_takes_in_the_stacks_that_read_it_and_no_other(repo):
+    repo.set("network", {"aws.endpoints": ["sts", "logs"]})
+    report = repo.yard_json("preview", "dev", "--changed", "HEAD", "--sandbox")
+    assert [stack["project"] for stack in report["stacks"]] == ["network", "ebs-storage"]
 
 
 def test_stack_whose_file_is_gone_holds_back_what_it_reads(repo):
@@ -148,7 +149,7 @@ def test_drift_finds_policies_put_on_a_role_by_hand_and_refresh_undoes_it_throug
     assert iam.list_attached_role_policies(**role)["AttachedPolicies"]
     assert f"loses {policy}" in repo.yard(*undoing, "--allow-destroy", "artifacts/checkpoints").stdout
     assert iam.list_role_policies(**role)["PolicyNames"] == ["access"]
-    repo.yard("drift", "dev", "artifacts", "--sandbox")
+    assert repo.yard_json("drift", "dev", "artifacts", "--sandbox")["drift"] is False
 
 
 def test_state_is_never_written_into_the_frozen_copy(repo, tmp_path):

@@ -1,0 +1,14 @@
+import pytest
+
+from support.repos import companys_repo, own_files
+
+
+@pytest.fixture(scope="package")
+def company(example, tmp_path_factory):
+    with companys_repo(example, tmp_path_factory.mktemp("company") / "infra") as repo:
+        repo.set("ebs-storage", {"volumes.scratch": {"size": "500Gi", "zone": "us-east-2a"}})
+        repo.commit()
+        repo.written = own_files(repo.root)
+        repo.yard("check")
+        repo.reports = [repo.yard_json(command, "dev", "--sandbox", "--yes") for command in ("bootstrap", "up")]
+        yield repo

@@ -1,0 +1,1 @@
+"""prod, deployed by plain `pulumi`, and then given jobs to run."""

@@ -1,0 +1,25 @@
+"""Someone who runs jobs from a folder outside the repo."""
+
+import os
+import subprocess
+
+from support import warm_start
+from support.sandbox import YARD
+
+
+class Researcher:
+    def __init__(self, copy, folder, environment="dev"):
+        self.copy, self.folder, self.environment = copy, folder, environment
+
+    def job(self, command, *arguments, status=0):
+        done = subprocess.run(
+            [YARD, "job", command, self.environment, "--sandbox", *arguments],
+            cwd=self.folder,
+            env=warm_start.variables(os.environ | {"GPUYARD_REPO": str(self.copy.root)}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
