@@ -6,14 +6,20 @@ ENV ?= dev
 FLAGS ?=
 # The code of each project and pack stands alone, and each has a __main__.
 PROGRAMS := $(wildcard projects/*/) $(wildcard policies/*/)
-# In the order of their names, so that the long files of end_to_end start first and the short ones fill the gaps.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+CORES ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+# tests/conftest.py forms the groups and orders them. Without bytecode, each worker would compile every test again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope-reorder --maxprocesses 12
+# One worker more than there are cores, for the tests that mostly wait.
+PYTEST_SLOW := $(PYTEST) --numprocesses $$(($(CORES) + 1))
+GUIDES := installation or guide or pytorch
+# Otherwise each command of a test would compile the edited modules again, in its own copy of them.
+BYTECODE := $(BIN)/python -m compileall -q --invalidation-mode checked-hash shared scripts projects policies
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras pyproject.toml
 
-.PHONY: help install demo test test-fast lint lock reference bench preview up destroy
+.PHONY: help install demo test test-fast test-guides lint lock reference bench preview up destroy
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## Install everything into .venv, with yard at .venv/bin/yard
 
@@ -23,18 +29,24 @@ $(INSTALLED): pyproject.toml requirements.lock
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
-	$(BIN)/python -m compileall -q --invalidation-mode checked-hash shared scripts projects policies
+	$(BYTECODE)
 	touch $@
 
 demo: install ## Show what gpuyard does and stops, in a sandbox with no cloud account
 	@$(BIN)/python scripts/dev/demo.py
 
-test: install ## Run every test, those in the sandbox too
-	$(BIN)/python -m yard_sandbox.tools pulumi providers kubernetes linters pytorch >/dev/null
-	$(PYTEST) $(FLAGS)
+test: install ## Run the tests, those in the sandbox too, except those of test-guides
+	$(BIN)/python -m yard_sandbox.tools pulumi providers kubernetes linters >/dev/null
+	$(BYTECODE)
+	$(PYTEST_SLOW) -m "not ($(GUIDES))" $(FLAGS)
 
 test-fast: install ## Run the quick tests, which need only Pulumi's mocks
-	$(PYTEST) -m "not slow" $(FLAGS)
+	$(PYTEST) --numprocesses $(CORES) -m "not slow" $(FLAGS)
+
+test-guides: install ## Test installation, the manual's guides and recipes, and training with PyTorch
+	$(BIN)/python -m yard_sandbox.tools pulumi providers kubernetes pytorch >/dev/null
+	$(BYTECODE)
+	$(PYTEST_SLOW) -m "$(GUIDES)" $(FLAGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from itertools import cycle
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,30 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Many containers set this, and every process that a test starts would compile the same source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+WORKERS_FOR_EACH_THAT_WAITS = 3
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tells xdist which tests belong on one worker, and puts the longest first so that the short ones fill the gaps.
+
+    The tests of a file, or of a package, share fixtures. Files that wait take turns on a few workers, and so leave the
+    cores to the others.
+    """
+    workers = getattr(config, "workerinput", {}).get("workercount")
+    if not workers:
+        return
+    waiting = dict.fromkeys(item.path for item in items if item.get_closest_marker("waits"))
+    lanes = dict(zip(waiting, cycle(range(max(1, workers // WORKERS_FOR_EACH_THAT_WAITS)))))
+    for item in items:
+        if item.path in lanes:
+            group = f"waits-{lanes[item.path]}"
+        else:
+            owner = item.getparent(pytest.Package) or item.getparent(pytest.Module)
+            group = owner.nodeid.removeprefix("tests/").removesuffix(".py").replace("/", ".")
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: (item.path not in lanes, "end_to_end" not in item.path.parts))
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ jobs:
   test:
     name: Lint and test
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     permissions:
       contents: read
     steps:
@@ -29,12 +29,13 @@ jobs:
       - run: make install
       - run: make lint
       - run: make test
+      - run: make test-guides
 
   # The sandbox's own CLI is the newest that conda-forge has, which is far older than the one that deploys.
   current-cli:
     name: Test with a current Pulumi CLI
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 60
     permissions:
       contents: read
     steps:
@@ -49,6 +50,6 @@ jobs:
         with:
           pulumi-version: 3.259.0
       - run: make install
-      - run: make test
+      - run: make test test-guides
         env:
           GPUYARD_SANDBOX_PULUMI: pulumi

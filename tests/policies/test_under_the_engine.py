@@ -133,6 +133,7 @@ def test_stranger_sets_levels_limits_and_exemptions_in_the_configuration(root, t
     assert {each for each in found if each[1] in (CEILING, PAYER)} == {(Kind.VIOLATION, CEILING, "advisory", "host")}
 
 
+@pytest.mark.installation
 def test_pack_runs_from_any_folder_on_its_own_requirements(tmp_path):
     pack = tmp_path / "downloaded/pulumi-analyzer-7-v1.0.0"
     pack.mkdir(parents=True)

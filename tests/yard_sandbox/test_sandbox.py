@@ -13,7 +13,7 @@ from support.sandbox import copy_of_repo
 from yard_sandbox import control, rehearse, stack_files
 from yard_sandbox.folder import Folder
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("sandbox")]
+pytestmark = pytest.mark.slow
 
 MANIFEST = "name: probe\nruntime: {name: python, options: {virtualenv: ../../.venv}}\n"
 SETTINGS = "secretsprovider: awskms://alias/real\nconfig:\n  probe:token: {secure: AAAA}\n"

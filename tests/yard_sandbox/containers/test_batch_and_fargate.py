@@ -6,7 +6,7 @@ from support.hosts import bare_hosts
 from support.kube import eventually
 from yard_sandbox.containers.process import can_mount
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 ONLY_RECLAIMS = [{"onStatusReason": "Host EC2*", "action": "RETRY"}, {"onReason": "*", "action": "EXIT"}]
 WAITS = "echo up; exec sleep 600"

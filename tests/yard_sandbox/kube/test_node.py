@@ -2,7 +2,7 @@ import pytest
 
 from support.kube import Inspector, bare_cluster, eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 NAMESPACE = "default"
 CONSENT = {"given": True}

@@ -20,7 +20,7 @@ from yard.jobs.code.archive import Archive
 # Like torchrun, it exits 1 when told to stop.
 UNTIL_RELEASED = "trap 'exit 1' TERM; echo >> $WORKER_INDEX; until [ -e released ]; do sleep 0.1; done"
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 
 class Gang:

@@ -13,7 +13,7 @@ from gpuyard.jobs.launcher.s3 import PART_BYTES
 from support.hosts import REGION, bare_hosts
 from support.kube import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 RULES = [
     {"onStatusReason": "Host EC2*", "action": "RETRY"},

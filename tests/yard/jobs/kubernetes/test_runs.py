@@ -21,7 +21,7 @@ from yard.jobs.usage.model import Usage, totals
 from yard_sandbox.kube.api import ApiError
 from yard_sandbox.kube.credentials import CONTEXT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 SMALL = {"start": False, "pool": "cpu", "image": "python:3.12-slim", "command": ["true"], "cpus": 1, "memory": "256Mi"}
 GPU = SMALL | {"pool": "l4-spot", "gpus": 1, "mode": "sweep", "command": ["sleep", "600"]}

@@ -15,7 +15,11 @@ from support.kube import eventually
 from support.programs import ROOT, Yard
 from yard_sandbox import tools
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="it needs ptrace")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.waits,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs ptrace"),
+]
 
 BATCH, KUBERNETES = "train", "spot"
 ON_BOTH = pytest.mark.parametrize("job", [BATCH, KUBERNETES])
@@ -91,6 +95,7 @@ def test_each_fault_gets_its_cause_and_no_other(repo, job, fault, options, resum
 
 
 @ON_BOTH
+@pytest.mark.pytorch
 def test_example_trainer_gets_a_clean_pass(repo, job, monkeypatch):
     monkeypatch.setenv("PATH", f"{tools.install('pytorch') / 'bin'}{os.pathsep}{os.environ['PATH']}")
     report = rehearsed(repo, job, command=("python", "example.py"))
