@@ -22,7 +22,8 @@ from yard_sandbox.folder import Folder
 REPO = Path(__file__).parents[2]
 YARD = Path(sys.executable).with_name("yard")
 LONGEST_COMMAND_SECONDS = 900
-NOT_COPIED = shutil.ignore_patterns("Pulumi.*-sandbox.yaml")
+# As in a user's repo, the projects' and packs' packages are the installed ones.
+NOT_COPIED = shutil.ignore_patterns("Pulumi.*-sandbox.yaml", "gpuyard_*", "__pycache__")
 
 
 class Copy:

@@ -11,6 +11,11 @@ from yard_sandbox import rehearse
 pytestmark = pytest.mark.slow
 
 PROJECTS = {"network", "artifacts", "ecs-batch", "ec2-asg", "ebs-storage", "gke-cluster", "k8s-jobs"}
+EXPORTS_ONLY_GCP = """
+stack = Stack.current(Settings)
+stack.export = lambda aws, gcp: Stack.export(stack, gcp)
+program = Program(stack)
+"""
 
 
 def test_never_deployed_environment_previews_whole_with_what_up_then_creates(dev):
@@ -57,7 +62,7 @@ def test_each_worker_of_the_sweep_does_its_own_work_on_its_pool(dev):
 
 
 def test_removed_output_fails_in_its_dependent_and_holds_the_upstream_back(dev):
-    dev.edit("projects/network/gpuyard_network/program.py", "sorted(stack.environment.clouds)", "['gcp']")
+    dev.edit("projects/network/__main__.py", "program = Program(Stack.current(Settings))", EXPORTS_ONLY_GCP)
     report = stacks(dev.yard_json("up", "dev", "network", "ebs-storage", "--sandbox", "--yes", status=1))
     assert report["network"]["status"] == "refused"
     assert "vpc_id is missing" in json.dumps(report["ebs-storage"])

@@ -1,6 +1,6 @@
 """Starts `yard` and Pulumi's Python processes as forks of one that has done their imports, which is most of their cost.
 
-The libraries and most of `gpuyard` and `yard` are loaded ahead. The projects and the packs are imported as always.
+The libraries and most of the installed gpuyard are loaded ahead. A repo's own files are run and imported as always.
 All forks have one hash seed, none is a child of the process that asked for it, and none imports `gpuyard` from yard's
 frozen copy. A test that depends on any of that runs its command cold.
 """

@@ -5,6 +5,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import runpy
 import select
 import signal
@@ -14,36 +15,36 @@ import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
+from gpuyard.policy.host import packs
 from gpuyard.runtime import lazy_sdks
 
 # What isn't listed here is imported when it is needed, which only takes longer.
 MODULES = """
     botocore.session grpc._channel jsonschema kubernetes.config pulumi_policy rich.table
-    gpuyard.stack gpuyard.contracts gpuyard.runtime.guard gpuyard.policy.host.server gpuyard.policy.views.pods
-    gpuyard.policy.views.hosts gpuyard.policy.views.networks gpuyard.jobs.workloads gpuyard.jobs.packaged_launcher
+    gpuyard.stack gpuyard.runtime.guard gpuyard.policy.host.server
     yard.cli yard.commands.job yard.deploy.destroy yard.deploy.up yard.deploy.report.display yard.jobs.submit
     yard.jobs.batch.backend yard.jobs.fargate.backend yard.jobs.kubernetes.backend
 """
-SERVICES = {
-    "pulumi_aws": "autoscaling batch cloudwatch dlm ec2 ecr ecs iam kms s3 ssm",
-    "pulumi_gcp": "artifactregistry compute container kms logging projects storage",
-    "pulumi_kubernetes": "admissionregistration.v1 batch.v1 core.v1 meta.v1 networking.v1 rbac.v1",
-}
+SDKS = {"aws": "pulumi_aws", "gcp": "pulumi_gcp", "k8s": "pulumi_kubernetes"}
+SDK_CLASS = re.compile(r"\b(aws|gcp|k8s)\.((?:[a-z0-9]+\.)+[A-Z]\w+)\(")
+REPO = Path(__file__).parents[3]
 
 
 def load():
     gc.disable()
     lazy_sdks.install()
-    types = [
-        f"{sdk}.{service}.{part}"
-        for sdk, services in SERVICES.items()
-        for service in services.split()
-        for part in ("_inputs", "outputs")
-    ]
-    for name in (*MODULES.split(), *types):
+    for name in MODULES.split():
         importlib.import_module(name)
+    for program in REPO.glob("projects/*/gpuyard_*/program.py"):
+        importlib.import_module(f"{program.parent.name}.program")
+    for pack in packs.BUILT_IN:
+        packs.load_pack(REPO / "policies" / pack)
+    for source in (*REPO.glob("projects/*/gpuyard_*/**/*.py"), *REPO.glob("shared/gpuyard/aws/**/*.py")):
+        for sdk, name in SDK_CLASS.findall(source.read_text()):
+            attrgetter(name)(importlib.import_module(SDKS[sdk]))
     gc.freeze()
     gc.enable()
 
