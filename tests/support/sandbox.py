@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import boto3
@@ -24,6 +25,12 @@ YARD = Path(sys.executable).with_name("yard")
 LONGEST_COMMAND_SECONDS = 900
 # As in a user's repo, the projects' and packs' packages are the installed ones.
 NOT_COPIED = shutil.ignore_patterns("Pulumi.*-sandbox.yaml", "gpuyard_*", "__pycache__")
+
+
+@cache
+def _aws_session():
+    """A new one would parse each service's model again."""
+    return boto3.session.Session()
 
 
 class Copy:
@@ -126,7 +133,7 @@ class Copy:
     def aws(self, service, environment="dev"):
         """A boto3 client for the environment's account and region in this sandbox's moto."""
         variables = rehearse(self.root, environment).variables
-        return boto3.session.Session().client(
+        return _aws_session().client(
             service,
             endpoint_url=variables["AWS_ENDPOINT_URL"],
             region_name=variables["AWS_REGION"],

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from functools import cache
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from support.file_systems import with_file_systems
 from support.kube import eventually
 from support.programs import ROOT, Yard
+from yard.jobs.rehearse import mock_run
 from yard_sandbox import tools
 
 pytestmark = [
@@ -59,6 +61,14 @@ def repo(tmp_path_factory):
         },
     )
     return yard
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_job_is_declared_once():
+    """No test changes the settings, and running the project's program is most of a rehearsal's work."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(mock_run, "find", cache(mock_run.find))
+        yield
 
 
 def rehearsed(repo, job, *faults, options=(), command=("python", "train.py"), code=True):
