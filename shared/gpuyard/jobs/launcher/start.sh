@@ -34,12 +34,12 @@ echo "gpuyard: no CHECKPOINT_DIR or --code: the launcher needs python3 (3.8 or l
 notice=${GPUYARD_NOTICE:-/dev/null/none}
 [ -n "${GPUYARD_NOTICE:-}" ] && (until [ -e "$notice" ]; do sleep 1 && kill -0 $$ || exit; done; kill $$) >&- 2>&- &
 # A stop is passed on, so that the job can save, and is never retried here.
+# It may come right after the job has started, when only $! knows the job.
 # GNU's timeout leads a process group, and BusyBox's becomes the job itself.
-trap 'kill -TERM "-$child" 2>/dev/null || kill "$child"; wait "$child"; [ -e "$notice" ] && exit 88; exit 143' TERM
+trap 'kill -TERM "-$!" 2>/dev/null || kill "$!"; wait "$!"; [ -e "$notice" ] && exit 88; exit 143' TERM
 while :; do
   "$@" &
-  child=$!
-  wait "$child" && exit 0
+  wait "$!" && exit 0
   status=$?
   # All nodes must start again together, which only Batch can do.
   [ -n "$nodes" ] && [ "${AWS_BATCH_JOB_ATTEMPT:-1}" -le "$left" ] && exit 88
