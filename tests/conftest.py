@@ -4,7 +4,7 @@ from itertools import cycle
 import pytest
 from hypothesis import settings
 
-from support.programs import Yard
+from support.programs import Unchanging, Yard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,4 +44,4 @@ def yard(tmp_path):
 @pytest.fixture(scope="session")
 def example(tmp_path_factory):
     """The settings as shipped. Tests that use it leave them alone."""
-    return Yard(tmp_path_factory.mktemp("example") / "repo")
+    return Unchanging(tmp_path_factory.mktemp("example") / "repo")

@@ -143,9 +143,10 @@ def test_what_yard_init_writes_uses_only_public_names(suffix):
 
 
 @pytest.mark.parametrize("project", PROGRAMS)
-def test_program_has_the_components_and_resources_that_the_manual_shows(yard, project):
+def test_program_has_the_components_and_resources_that_the_manual_shows(example, yard, project):
     yard.set("k8s-jobs", {"kueue": True})
-    program = with_file_systems(yard).program(project).declared
+    repo = with_file_systems(yard) if project in ("file-systems", "k8s-jobs") else example
+    program = repo.program(project).declared
     for path, wanted in PROGRAMS[project].items():
         attribute, _, key = path.partition("/")
         component = getattr(program, attribute)[key] if key else getattr(program, attribute)

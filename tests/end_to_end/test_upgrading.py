@@ -43,7 +43,7 @@ def add_what_the_manual_shows(repo, release):
 
 @pytest.fixture(scope="module", params=[RELEASE, SECOND_RELEASE])
 def repo(request, tmp_path_factory):
-    """Deployed by the release, with a run submitted on each backend, and then given `yard upgrade`."""
+    """Deployed by the release, with a run submitted to Batch, and then given `yard upgrade`."""
     folder = tmp_path_factory.mktemp("upgrading")
     release = Release(folder / "release", request.param)
     repo = Existing(release.init(folder / "repo"))
@@ -115,3 +115,17 @@ def test_users_project_rule_and_customisation_still_work(repo):
     report = repo.yard_json("preview", "dev", "ebs-storage", "--sandbox", status=None)
     broken = {each["rule"] for stack in report["stacks"] for each in stack["violations"]}
     assert ("volumes-are-small" if repo.is_first_release else "roles-are-bounded") in broken
+
+
+def test_protected_environment_is_upgraded_with_nothing_lost(tmp_path):
+    release = Release(tmp_path / "release")
+    repo, deploy = Existing(release.init(tmp_path / "repo")), ("up", "prod", "--sandbox", "--yes")
+    try:
+        repo.yard("sandbox", "start")
+        release.yard(*deploy, folder=repo.root)
+        commit(repo.root)
+        repo.yard("upgrade")
+        report = repo.yard_json(*deploy)
+    finally:
+        repo.stop()
+    assert (len(report["stacks"]), losses(report)) == (7, [])

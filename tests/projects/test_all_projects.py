@@ -30,11 +30,12 @@ def resources(example):
 
 
 @pytest.mark.parametrize("env", ["dev", "prod"])
-def test_protect_covers_all_that_holds_data(yard, env):
+def test_protect_covers_all_that_holds_data(example, yard, env):
     with_file_systems(yard)
     yard.file("file-systems", "prod").write_text(DECLARED.replace("us-west-2", "us-east-1"))
     projects = sorted(path.parent.name for path in ROOT.glob("projects/*/Pulumi.yaml"))
-    declared = [(project, each) for project in projects for each in yard.program(project, env).resources]
+    repos = dict.fromkeys(projects, example) | {"file-systems": yard, "k8s-jobs": yard}
+    declared = [(project, each) for project in projects for each in repos[project].program(project, env).resources]
     stores = [
         (project, each)
         for project, each in declared

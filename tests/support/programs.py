@@ -147,6 +147,21 @@ class Yard:
         return copy.deepcopy(UPSTREAM_OUTPUTS[key])
 
 
+class Unchanging(Yard):
+    """A repo whose settings no test edits, so that each program needs to run only once."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self._programs = {}
+
+    def program(self, project, env="dev", **options):
+        if options:
+            return super().program(project, env, **options)
+        if (project, env) not in self._programs:
+            self._programs[project, env] = super().program(project, env)
+        return self._programs[project, env]
+
+
 def change_settings(path, changes):
     """Sets dotted keys, such as {"jobs.train.gpus": 2}, in a stack or environment file. None removes one."""
     document = yaml.safe_load(path.read_text()) or {}

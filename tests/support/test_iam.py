@@ -1,3 +1,5 @@
+import pytest
+
 from support.iam import allows, findings
 
 
@@ -5,6 +7,7 @@ def policy(*statements):
     return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow"} | each for each in statements]}
 
 
+@pytest.mark.slow
 def test_linter_notices_bad_actions_resources_conditions_and_trust():
     identity = policy(
         {"Action": "s3:GetObjet", "Resource": "*"},
