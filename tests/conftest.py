@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(config, items):
             owner = item.getparent(pytest.Package) or item.getparent(pytest.Module)
             group = owner.nodeid.removeprefix("tests/").removesuffix(".py").replace("/", ".")
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: (item.path not in lanes, "end_to_end" not in item.path.parts))
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in lanes, "end_to_end" not in item.path.parts, item.path not in slow))
 
 
 @pytest.fixture
